@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "braze/graph.h"
+#include "braze/host.h"
+
+namespace braze {
+
+struct Options {
+  /// "h100", "a100", "t4" or "tiny": runs CPU tensors through that GPU's schedules, in the simulator.
+  std::string simulate{};
+  /// Gets what each stage of a compilation made, and how long it took.
+  std::function<void(std::string_view stage, const std::string& text, double milliseconds)> dump{};
+};
+
+/// What a program does for one kind of call.
+struct Report {
+  struct Kernel {
+    std::string name, device, schedule;
+    std::vector<std::string> ops, sources;
+    std::int64_t bytes;  // of the buffers that it reads and writes
+  };
+  /// A library call, or a value that passes through memory between two kernels.
+  struct Break {
+    std::string op, source, reason;
+  };
+
+  std::vector<Kernel> kernels;
+  std::vector<Break> library_calls, cuts;
+};
+
+struct Results {
+  std::vector<Tensor> tensors;
+  std::vector<std::int64_t> integers;
+};
+
+/// A graph, with the plans that were compiled for it so far. Several threads may run it at once.
+class Program {
+ public:
+  explicit Program(Graph graph, Options options = {});
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  ~Program();
+
+  /// Compiles if the call's facts are new. Each input is released after its last use.
+  Results run(Host& host, std::span<Argument> inputs, Integers integers = {});
+  Report explain(std::span<const Argument> inputs, Integers integers = {});
+  const Graph& graph() const;
+
+ private:
+  class Plans;
+  std::unique_ptr<Plans> plans_;
+};
+
+/// Counters for the whole process.
+std::map<std::string, std::int64_t> stats();
+
+}  // namespace braze

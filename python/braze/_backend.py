@@ -1,0 +1,134 @@
+"""The `torch.compile` backend."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.utils import flatten_graph_inputs
+from torch._functorch.aot_autograd import aot_module_simplified
+from torch.fx import GraphModule
+
+from braze import _native
+from braze._importer import Importer, writes_in_place
+from braze._lowerings import decompositions
+from braze._partition import Boxed, partition, runner_inside
+from braze._segments import compile_in_segments, depends_on_data
+
+Observer = Callable[[_native.Report], None]
+
+
+def print_stage(stage: str, text: str, milliseconds: float) -> None:
+    print(f"== {stage}, {milliseconds:.1f} ms\n{text}", file=sys.stderr)
+
+
+def parse_options(options: Mapping[str, Any] | None) -> _native.Options:
+    given = dict(options or {})
+    simulate, dump = given.pop("simulate", None), given.pop("dump", False)
+    if given:
+        raise ValueError(f"braze has no option {next(iter(given))!r}: its options are 'simulate' and 'dump'")
+    if not isinstance(simulate, str | None):
+        raise TypeError(f"the option 'simulate' takes the name of a GPU, not {simulate!r}")
+    parsed = _native.Options()
+    parsed.simulate = simulate or ""
+    if dump:
+        parsed.dump = dump if callable(dump) else print_stage
+    return parsed
+
+
+def boxed(function: Boxed) -> Boxed:
+    """Tells AOTAutograd to pass one list, which the function may empty."""
+    if not hasattr(function, "_boxed_call"):
+        function._boxed_call = True  # type: ignore[attr-defined]
+    return function
+
+
+class Compiler:
+    """Compiles the graphs that AOTAutograd makes of one graph of Dynamo's."""
+
+    def __init__(self, options: _native.Options, observer: Observer | None) -> None:
+        self.options = options
+        self.observer = observer
+        self.mutates = False
+
+    def make_runner(
+        self, graph: _native.Graph, functions: list[_native.LibraryFunction], kinds: str, constants: list[object], outputs: list[Any]
+    ) -> Boxed:
+        runner = _native.Runner(graph, self.options, functions, kinds, constants, outputs)
+        if (observer := self.observer) is None:
+            return runner
+
+        def observed(arguments: list[Any]) -> Any:
+            observer(runner.explain(arguments))
+            return runner(arguments)
+
+        return observed
+
+    def compile_segment(self, module: GraphModule) -> Boxed:
+        importer = Importer(module)
+        kinds = importer.add_inputs(module.graph.find_nodes(op="placeholder"))
+        outputs: Any = module.graph.output_node().args[0]
+        importer.add_nodes(module.graph.nodes, outputs)
+        template = importer.add_outputs(outputs)
+        return self.make_runner(importer.graph, importer.functions, kinds, importer.constants, template)
+
+    def compile(self, module: GraphModule, example_inputs: Sequence[Any]) -> Boxed:
+        self.mutates |= any(map(writes_in_place, module.graph.nodes))
+        if any(map(depends_on_data, module.graph.nodes)):
+            return boxed(compile_in_segments(module, self.compile_segment))
+        return boxed(runner_inside(module) or self.compile_segment(module))
+
+    def compile_backward(self, module: GraphModule, example_inputs: Sequence[Any]) -> Boxed:
+        # Backward may run inside a compiled function, and Dynamo must trace neither this nor its result.
+        runner = torch._dynamo.disable(self.compile)(module, example_inputs)
+        return boxed(torch._dynamo.disable(lambda arguments: runner(arguments)))
+
+    def partition(self, joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:
+        self.mutates |= any(map(writes_in_place, joint.graph.nodes))
+        return partition(self.make_runner, joint, *args, **kwargs)
+
+    def __call__(self, module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        if any(isinstance(example, list | tuple | dict) for example in example_inputs):
+            return flatten_graph_inputs(module, example_inputs, self)
+        # braze never overwrites a saved tensor, so `retain_graph` need not be refused.
+        with torch._functorch.config.patch(donated_buffer=False):
+            compiled: Callable[..., Any] = aot_module_simplified(
+                module,
+                example_inputs,
+                fw_compiler=self.compile,  # type: ignore[arg-type]
+                bw_compiler=self.compile_backward,  # type: ignore[arg-type]
+                partition_fn=self.partition,
+                decompositions=decompositions(),
+                keep_inference_input_mutations=True,
+            )
+        if not self.mutates:
+            return compiled
+
+        def run(*arguments: Any) -> Any:
+            try:
+                return compiled(*arguments)
+            except _native.OverlapError:
+                # The traced graph assumed separate inputs. Only the ops in their own order give eager's answer.
+                return module(*arguments)
+
+        return run
+
+
+def compile_graph(
+    module: GraphModule, example_inputs: Sequence[Any], *, mode: str | None = None, options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    """The entry point that `torch.compile(backend="braze")` finds."""
+    if mode not in (None, "default"):
+        raise ValueError(f"braze has no mode {mode!r}")
+    return Compiler(parse_options(options), None)(module, example_inputs)
+
+
+def run_observed(fn: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any] | None, observer: Observer) -> None:
+    parsed = parse_options(options)
+
+    def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        return Compiler(parsed, observer)(module, example_inputs)
+
+    # Each report needs its own compilation, which must not use up the function's allowance of recompiles.
+    with torch._dynamo.config.patch(recompile_limit=sys.maxsize, accumulated_recompile_limit=sys.maxsize):
+        torch.compile(fn, backend=backend, dynamic=False)(*args)

@@ -1,0 +1,131 @@
+"""AOTAutograd's `partition_fn`. braze's C++ picks the cut; this builds the two FX graphs around its programs."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._functorch.partitioners import has_recomputable_ops, min_cut_rematerialization_partition
+from torch.fx import GraphModule, Node
+
+from braze import _native as b
+from braze._importer import SYMBOLIC, Importer, traced, writes_in_place
+from braze._lowerings.table import aten
+from braze._segments import depends_on_data
+
+Boxed = Callable[[list[Any]], Any]
+MakeRunner = Callable[[b.Graph, list[b.LibraryFunction], str, list[object], list[Any]], Boxed]
+
+
+def ancestors(roots: Sequence[Any]) -> set[Node]:
+    found: set[Node] = set()
+    pending = [root for root in roots if isinstance(root, Node)]
+    while pending:
+        node = pending.pop()
+        if node not in found:
+            found.add(node)
+            pending += node.all_input_nodes
+    return found
+
+
+def needs_stock_partitioner(joint: GraphModule) -> bool:
+    """Checkpointing, effects and compiled autograd rewrite or inspect the ATen graphs of the two passes."""
+
+    def is_special(node: Node) -> bool:
+        is_many = isinstance(traced(node), list | tuple)
+        return (
+            depends_on_data(node)
+            or node.meta.get("partitioner_tag") == "must_be_in_backward"
+            or node.meta.get("saved_tensor_with_no_vc_check", False)
+            or isinstance(node.target, torch._ops.HigherOrderOperator)
+            or (writes_in_place(node) and node.target != aten.copy_.default)
+            or (node.op == "placeholder" and not node.name.startswith(("primals_", "tangents_")))
+            or (node.op == "placeholder" and not isinstance(traced(node), (torch.Tensor, *SYMBOLIC)))
+            or (is_many and node.op != "output" and any(user.target is not operator.getitem for user in node.users))
+        )
+
+    under_compiled_autograd = torch._dynamo.config.compiled_autograd
+    return under_compiled_autograd or has_recomputable_ops(joint) or any(map(is_special, joint.graph.nodes))
+
+
+def shell(runner: Boxed, inputs: Sequence[tuple[str, Any]], outputs: Sequence[Any]) -> GraphModule:
+    """An FX graph of one call. `inputs` are names and examples; in `outputs`, None stays None."""
+
+    def run_braze(*arguments: Any) -> Any:
+        return runner(list(arguments))
+
+    def with_example(node: Node, example: Any) -> Node:
+        node.meta["val"] = example
+        return node
+
+    run_braze.runner = runner  # type: ignore[attr-defined]
+    graph = torch.fx.Graph()
+    call = graph.call_function(run_braze, tuple(with_example(graph.placeholder(n), example) for n, example in inputs))
+    graph.output(
+        tuple(
+            None if example is None else with_example(graph.call_function(operator.getitem, (call, i)), example)
+            for i, example in enumerate(outputs)
+        )
+    )
+    return torch.fx._lazy_graph_module._make_graph_module(torch.nn.Module(), graph)
+
+
+def runner_inside(module: GraphModule) -> Boxed | None:
+    """The runner, if `module` is a shell that nobody has added to."""
+    targets = [node.target for node in module.graph.nodes if node.op == "call_function"]
+    runners = [target.runner for target in targets if hasattr(target, "runner")]
+    if runners and all(target is operator.getitem for target in targets[1:]):
+        return runners[0]  # type: ignore[no-any-return]
+    return (lambda arguments: module(*arguments)) if runners else None
+
+
+def partition(
+    make_runner: MakeRunner, joint: GraphModule, joint_inputs: Any, *, num_fwd_outputs: int, **others: Any
+) -> tuple[GraphModule, GraphModule]:
+    if needs_stock_partitioner(joint):
+        return min_cut_rematerialization_partition(joint, joint_inputs, num_fwd_outputs=num_fwd_outputs, **others)
+    nodes = list(joint.graph.nodes)
+    results = torch.utils._pytree.tree_leaves(nodes[-1].args)
+    outputs, gradients = results[:num_fwd_outputs], results[num_fwd_outputs:]
+    placeholders = joint.graph.find_nodes(op="placeholder")
+    primals = [node for node in placeholders if node.name.startswith("primals_")]
+    tangents = placeholders[len(primals) :]
+    tagged = [node for node in nodes if node.meta.get("partitioner_tag") in ("is_forward", "must_be_in_forward")]
+    forward_nodes = ancestors([*outputs, *(node for node in tagged if node.op == "call_function")])
+
+    importer = Importer(joint)
+    kinds = importer.add_inputs(placeholders)
+    importer.add_nodes((node for node in nodes if node in forward_nodes), outputs)
+    forward_template = importer.add_outputs(outputs)
+    boundary, kept_outputs = len(importer.graph), len(importer.graph.outputs)
+    importer.add_nodes((node for node in nodes if node not in forward_nodes), gradients)
+    backward_template = importer.add_outputs(gradients)
+
+    symbols = importer.sizes.symbols
+    forward_inputs = len(importer.constants) + kinds[: len(primals)].count("t")
+    forward, backward = b.partition(importer.graph, boundary, forward_inputs, kept_outputs, [s.node.hint for s in symbols])
+    saved = len(forward.outputs) - kept_outputs
+    kept_integers = sum(isinstance(node, Node) and isinstance(traced(node), torch.SymInt) for node in outputs)
+    forward_template += [b.Slot(False, kept_outputs + i) for i in range(saved)]
+    forward_template += [b.Slot(True, kept_integers + i) for i in range(len(symbols))]
+    backward_kinds = "i" * len(symbols) + "t" * saved + kinds[len(primals) :].replace("i", "_")
+
+    def examples(items: Sequence[Any]) -> list[Any]:
+        return [traced(item) if isinstance(item, Node) else item for item in items]
+
+    # AOTAutograd only counts the saved tensors, so they need no real shapes.
+    with torch._subclasses.fake_tensor.unset_fake_temporarily():
+        stand_ins = [torch.empty(0, device="meta")] * saved
+    carried = [(f"saved_{i}", example) for i, example in enumerate([*symbols, *stand_ins])]
+    return (
+        shell(
+            make_runner(forward, importer.functions, kinds[: len(primals)], importer.constants, forward_template),
+            [(node.name, traced(node)) for node in primals],
+            [*examples(outputs), *stand_ins, *symbols],
+        ),
+        shell(
+            make_runner(backward, importer.functions, backward_kinds, [], backward_template),
+            [*carried, *((node.name, traced(node)) for node in tangents)],
+            examples(gradients),
+        ),
+    )

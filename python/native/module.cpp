@@ -1,0 +1,50 @@
+#include "bindings.h"
+
+namespace braze::python {
+namespace {
+
+void bind_errors(nb::module_& module) {
+  const nb::exception<InternalError> internal(module, "InternalError", PyExc_RuntimeError);
+  module.attr("OverlapError") = nb::steal(PyErr_NewException("braze._native.OverlapError", PyExc_ValueError, nullptr));
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* overlap) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Error& error) {
+          // In the order of Error::Kind. Eager's integer division by zero is a RuntimeError too.
+          const std::array types{PyExc_ValueError, PyExc_IndexError, PyExc_RuntimeError, PyExc_RuntimeError, static_cast<PyObject*>(overlap)};
+          PyErr_SetString(types.at(static_cast<int>(error.kind())), error.what());
+        }
+      },
+      nb::object(module.attr("OverlapError")).release().ptr());
+}
+
+void bind_report(nb::module_& module) {
+  nb::class_<Report::Kernel>(module, "KernelReport")
+      .def_ro("name", &Report::Kernel::name)
+      .def_ro("device", &Report::Kernel::device)
+      .def_ro("schedule", &Report::Kernel::schedule)
+      .def_ro("ops", &Report::Kernel::ops)
+      .def_ro("sources", &Report::Kernel::sources)
+      .def_ro("bytes", &Report::Kernel::bytes);
+  nb::class_<Report::Break>(module, "BreakReport")
+      .def_ro("op", &Report::Break::op)
+      .def_ro("source", &Report::Break::source)
+      .def_ro("reason", &Report::Break::reason);
+  nb::class_<Report>(module, "Report")
+      .def_ro("kernels", &Report::kernels)
+      .def_ro("library_calls", &Report::library_calls)
+      .def_ro("cuts", &Report::cuts);
+}
+
+}  // namespace
+}  // namespace braze::python
+
+NB_MODULE(_native, module) {  // NOLINT
+  nb::set_leak_warnings(false);  // PyTorch's caches keep compiled graphs alive at exit
+  braze::python::bind_errors(module);
+  braze::python::bind_report(module);
+  braze::python::bind_graph(module);
+  braze::python::bind_torch(module);
+  module.def("stats", &braze::stats);
+}

@@ -1,0 +1,69 @@
+#include "base/facts.h"
+
+#include <bit>
+#include <limits>
+
+namespace braze {
+namespace {
+
+constexpr std::int64_t kHighest = std::numeric_limits<std::int64_t>::max();
+
+}  // namespace
+
+bool all_hold(std::span<const Fact> facts, std::span<const std::int64_t> symbols) {
+  return std::ranges::all_of(facts, [&](const Fact& fact) {
+    const std::int64_t value = evaluate(fact.size, symbols);
+    return fact.low <= value && value <= fact.high;
+  });
+}
+
+bool Facts::less(const Size& a, const Size& b) {
+  const Size gap = b - a;
+  const bool answer = evaluate(gap, symbols_) > 0;
+  record(gap, answer ? 1 : -kHighest, answer ? kHighest : 0);
+  return answer;
+}
+
+bool Facts::equal(const Size& a, const Size& b) {
+  const Size gap = b - a;
+  const std::int64_t value = evaluate(gap, symbols_);
+  if (value < 0) record(gap, -kHighest, -1);
+  else record(gap, value > 0 ? 1 : 0, value > 0 ? kHighest : 0);
+  return value == 0;
+}
+
+std::int64_t Facts::ceiling(const Size& size) {
+  if (size.is_constant()) return size.offset();
+  // The multiples of one symbol change class together, which keeps the number of plans small.
+  const std::int64_t factor = common_factor(size);
+  const Size core = floor_div(size, factor);
+  const std::int64_t value = evaluate(core, symbols_);
+  if (value <= 1) return fix(size);
+  const auto top = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
+  record(core, top / 2 + 1, top);
+  return top * factor;
+}
+
+std::int64_t Facts::fix(const Size& size) {
+  const std::int64_t value = evaluate(size, symbols_);
+  record(size, value, value);
+  return value;
+}
+
+Size Facts::settle(const Size& size) {
+  return substitute(size, [&](const Atom& leaf) -> std::optional<Size> {
+    const Size symbol = Size::symbol(leaf.id);
+    return less(symbol, 2) ? std::optional<Size>(fix(symbol)) : std::nullopt;
+  });
+}
+
+void Facts::record(const Size& size, std::int64_t low, std::int64_t high) {
+  if (size.is_constant()) return;
+  const auto [entry, is_new] = positions_.try_emplace(size, count(recorded_));
+  if (is_new) recorded_.push_back({size, low, high});
+  Fact& fact = recorded_[entry->second];
+  fact.low = std::max(fact.low, low);
+  fact.high = std::min(fact.high, high);
+}
+
+}  // namespace braze

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "base/containers.h"
+#include "base/index.h"
+
+namespace braze {
+
+/// The claim that a size lies in [low, high].
+struct Fact {
+  Size size;
+  std::int64_t low, high;
+};
+
+bool all_hold(std::span<const Fact> facts, std::span<const std::int64_t> symbols);
+
+/// Answers the compiler's questions about the sizes of one call, and records the answers.
+/// The compiler learns sizes in no other way, so its result suits every call that gives the same answers.
+class Facts {
+ public:
+  explicit Facts(std::vector<std::int64_t> symbols = {}) : symbols_(std::move(symbols)) {}
+
+  bool less(const Size& a, const Size& b);
+  bool equal(const Size& a, const Size& b);
+  bool divisible(const Size& size, std::int64_t divisor) { return equal(mod(size, divisor), 0); }
+  /// The size class: an upper bound that is less than twice `size`, and exact for a constant.
+  std::int64_t ceiling(const Size& size);
+  /// The exact value, which every later call must then share.
+  std::int64_t fix(const Size& size);
+  /// `size` with every symbol below 2 replaced by its value.
+  Size settle(const Size& size);
+
+  const std::vector<Fact>& recorded() const { return recorded_; }
+
+ private:
+  void record(const Size& size, std::int64_t low, std::int64_t high);
+
+  std::vector<std::int64_t> symbols_;
+  std::vector<Fact> recorded_;
+  std::unordered_map<Size, int, boost::hash<Size>> positions_;
+};
+
+}  // namespace braze

@@ -1,0 +1,121 @@
+// The pipeline.
+#include "compile.h"
+
+#include <array>
+#include <chrono>
+
+#include "arguments.h"
+#include "base/counters.h"
+#include "codegen/codegen.h"
+#include "kernels.h"
+#include "rewrite/passes.h"
+
+namespace braze {
+namespace {
+
+/// Asking for a GPU's description starts CUDA, so each is fetched only when a group needs it.
+auto devices_of(const Options& options) {
+  return [&options, known = std::map<int, Device>()](Place place) mutable -> const Device& {
+    if (!known.contains(place.gpu)) known[place.gpu] = device_at(place, options);
+    return known[place.gpu];
+  };
+}
+
+/// Such as "braze_add_softmax": the user's ops, for profilers.
+std::string kernel_name(const Graph& graph, const Group& group) {
+  constexpr std::size_t kLongest = 60;
+  std::vector<NodeId> nodes = group.nodes;
+  std::ranges::sort(nodes);
+  std::vector<std::string> words;
+  for (const NodeId id : nodes) {
+    if (graph[id].op < Op::apply || (graph[id].op >= Op::reshape && graph[id].op < Op::concat) || graph[id].op == Op::materialize) continue;
+    const std::string& op = graph.origin(id).op;
+    std::string word = op.substr(op.find('.') + 1);
+    word = word.substr(0, word.find('.'));
+    std::erase_if(word, [](unsigned char letter) { return letter > 'z' || (std::isalnum(letter) == 0 && letter != '_'); });
+    if (const std::size_t start = word.find_first_not_of('_'); start != std::string::npos) add_once(words, word.substr(start));
+  }
+  std::string name = "braze";
+  for (const std::string& word : words) {
+    if (name.size() + word.size() < kLongest) name += "_" + word;
+  }
+  return words.empty() ? "braze_kernel" : name;
+}
+
+void fuse_groups(Compilation& c) {
+  auto devices = devices_of(c.options);
+  const Cost cost = [&](const Group& group) { return estimate_time(group, devices(group.place), c.facts); };
+  c.steps = fuse(std::move(c.steps), count(c.inputs), cost, c.facts);
+}
+
+void schedule_groups(Compilation& c) {
+  auto devices = devices_of(c.options);
+  for (const Step& step : c.steps.steps) {
+    std::vector<Launch>& launches = c.launches.emplace_back();
+    const auto* group = std::get_if<Group>(&step);
+    if (group == nullptr) continue;
+    launches = schedule(*group, c.steps.buffers, devices(group->place), c.facts);
+    for (Launch& launch : launches) launch.kernel.name = kernel_name(c.graph, *group) + (&launch == launches.data() ? "" : "_finish");
+  }
+}
+
+std::vector<PlacedKernel> kernels_of(const Compilation& c) {
+  std::vector<PlacedKernel> kernels;
+  for (int i = 0; i < count(c.launches); ++i) {
+    for (const Launch& launch : c.launches[i]) kernels.push_back({&launch.kernel, std::get<Group>(c.steps.steps[i]).place});
+  }
+  return kernels;
+}
+
+std::string show_graph(const Compilation& c) { return to_text(c.graph); }
+std::string show_steps(const Compilation& c) { return to_text(c.steps, c.graph); }
+
+std::string show_kernels(const Compilation& c) {
+  std::string text;
+  for (const PlacedKernel& placed : kernels_of(c)) text += "kernel " + placed.kernel->name + ", " + to_text(*placed.kernel);
+  return text;
+}
+
+std::string show_code(const Compilation& c) {
+  std::string text;
+  for (const auto& [kernel, place] : kernels_of(c)) {
+    const Device device = device_at(place, c.options);
+    text += device.is_gpu ? generate(*kernel, device) : to_llvm_text(*kernel, device);
+  }
+  return text;
+}
+
+struct Stage {
+  std::string_view name;
+  void (*run)(Compilation&);
+  std::string (*show)(const Compilation&);
+};
+
+constexpr std::array kStages{
+    Stage{"graph", [](Compilation& c) { c.inputs = lay_out_inputs(c.graph, c.options, c.facts); }, show_graph},
+    Stage{"specialize", [](Compilation& c) { c.graph = specialize(c.graph, c.facts); }, show_graph},
+    Stage{"one_hot_sums", [](Compilation& c) { c.graph = sum_one_hot_rows(simplify(c.graph)); }, show_graph},
+    Stage{"simplify", [](Compilation& c) { c.graph = simplify(c.graph); }, show_graph},
+    Stage{"place", [](Compilation& c) { c.graph = place_in_memory(c.graph, map(c.inputs, [](const Buffer& input) { return input.strides; }), c.facts); }, show_graph},
+    Stage{"group", [](Compilation& c) { c.steps = make_steps(c.graph, c.inputs, c.facts); }, show_steps},
+    Stage{"fuse", fuse_groups, show_steps},
+    Stage{"schedule", schedule_groups, show_kernels},
+    Stage{"codegen", [](Compilation& c) { c.launchables = make_launchables(kernels_of(c), c.options); }, show_code},
+};
+
+}  // namespace
+
+Compiled compile(const Graph& graph, const Options& options, Facts& facts) {
+  Compilation compilation{graph, options, facts};
+  for (const Stage& stage : kStages) {
+    const auto began = std::chrono::steady_clock::now();
+    stage.run(compilation);
+    const auto elapsed = std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::steady_clock::now() - began).count();
+    counters.compile_microseconds += elapsed;
+    if (options.dump) options.dump(stage.name, stage.show(compilation), static_cast<double>(elapsed) / 1e3);
+  }
+  ++counters.plans_compiled;
+  return assemble_plan(compilation);
+}
+
+}  // namespace braze

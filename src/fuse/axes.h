@@ -1,0 +1,17 @@
+#pragma once
+
+#include "fuse/group.h"
+
+namespace braze {
+
+/// The group's axes from outermost to innermost in memory, by a vote of its accesses.
+std::vector<int> memory_order(const Group& group, Facts& facts);
+
+/// Splits axes where that removes a division from an address, puts them in memory order,
+/// and merges neighbours that every address steps through as one.
+Group tidy_axes(Group group, Facts& facts);
+
+/// Axis `axis` as two, of which the second has the extent `inner`.
+Group split_axis(const Group& group, int axis, const Size& outer, const Size& inner);
+
+}  // namespace braze

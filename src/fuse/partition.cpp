@@ -1,0 +1,175 @@
+// The forward/backward cut, as a minimum cut by bytes.
+#include "braze/partition.h"
+
+#include <boost/graph/adjacency_list.hpp>
+#include <boost/graph/boykov_kolmogorov_max_flow.hpp>
+
+#include "braze/ops.h"
+#include "fuse/storage.h"
+#include "graph/primitives.h"
+
+namespace braze {
+namespace {
+
+constexpr double kUncuttable = 1e30;
+
+class FlowNetwork {
+ public:
+  explicit FlowNetwork(int vertices) : network_(vertices) {}
+
+  void connect(int from, int to, double capacity) {
+    const Edge forward = add_edge(from, to, network_).first;
+    const Edge backward = add_edge(to, from, network_).first;
+    network_[forward] = {capacity, 0, backward};
+    network_[backward] = {0, 0, forward};
+  }
+
+  /// The source's side of the minimum cut that is nearest to it.
+  std::vector<bool> source_side(int source, int sink) {
+    std::vector<boost::default_color_type> colors(num_vertices(network_));
+    boykov_kolmogorov_max_flow(network_, get(&Pipe::capacity, network_), get(&Pipe::residual, network_), get(&Pipe::reverse, network_),
+                               colors.data(), get(boost::vertex_index, network_), source, sink);
+    return map(colors, [](boost::default_color_type color) { return color == boost::black_color; });
+  }
+
+ private:
+  using Edge = boost::adjacency_list_traits<boost::vecS, boost::vecS, boost::directedS>::edge_descriptor;
+  struct Pipe {
+    double capacity, residual;
+    Edge reverse;
+  };
+
+  boost::adjacency_list<boost::vecS, boost::vecS, boost::directedS, boost::no_property, Pipe> network_;
+};
+
+Graph with_symbols_of(const Graph& model) {
+  Graph graph;
+  while (graph.symbol_count() < model.symbol_count()) graph.new_symbol();
+  return graph;
+}
+
+class Partitioner {
+ public:
+  Partitioner(const Graph& joint, const Boundary& boundary)
+      : joint_(joint), boundary_(boundary), facts_(boundary.typical_symbols), copies_(joint.size(), -1), materialized_(joint.size(), -1) {
+    const std::vector<NodeId>& outputs = joint.signature.outputs;
+    gradients_.assign(outputs.begin() + boundary.forward_outputs, outputs.end());
+    forward_ = map(first_integers(joint.size()), [&](NodeId id) { return id < boundary.first_backward_node; });
+    for (const NodeId id : std::span(joint.inputs()).subspan(boundary.forward_inputs)) forward_[id] = false;
+  }
+
+  Partition split() {
+    Graph forward = with_symbols_of(joint_);
+    for (NodeId id = 0; id < joint_.size(); ++id) {
+      if (!forward_[id]) continue;
+      copy(id, forward);
+      if (joint_[id].op == Op::materialize) materialized_[joint_[id].operands[0]] = id;
+    }
+    forward.signature = joint_.signature;
+    forward.signature.outputs.resize(boundary_.forward_outputs);
+    for (NodeId& output : forward.signature.outputs) output = copies_[output];
+    for (auto& [input, value] : forward.signature.mutations) input = copies_[input], value = copies_[value];
+
+    const std::vector<bool> saved = choose_saved(choose_stored(forward, facts_));
+    const std::vector<bool> needed = needed_backward(saved);
+    const std::vector<NodeId> in_forward = copies_;
+    Graph backward = with_symbols_of(joint_);
+    for (NodeId id = 0; id < joint_.size(); ++id) {
+      if (!saved[id] || !needed[id]) continue;
+      const NodeId kept = keep(forward, id, in_forward);
+      const int position = intern(kept_, kept);
+      if (position == count(backward.inputs())) {
+        forward.signature.outputs.push_back(kept);
+        backward.set_origin(joint_.origin(id));
+        input(backward, forward[kept].type, forward[kept].sizes);
+      }
+      copies_[id] = backward.inputs()[position];
+    }
+    for (NodeId id = 0; id < joint_.size(); ++id) {
+      if (needed[id] && !saved[id]) copy(id, backward);
+    }
+    backward.signature.outputs = map(gradients_, [&](NodeId id) { return copies_[id]; });
+    backward.signature.integer_inputs = map(first_integers(joint_.symbol_count()), Size::symbol);
+    std::ranges::copy(backward.signature.integer_inputs, std::back_inserter(forward.signature.integer_outputs));
+    return {std::move(forward), std::move(backward)};
+  }
+
+ private:
+  void copy(NodeId id, Graph& target) {
+    Node node = joint_[id];
+    for (NodeId& operand : node.operands) operand = copies_[operand];
+    target.set_origin(joint_.origin(id));
+    copies_[id] = target.add(std::move(node));
+  }
+
+  bool is_mutated(NodeId id) const { return std::ranges::count(joint_.signature.mutations, id, &Mutation::input) > 0; }
+
+  /// The forward node whose memory carries the value over.
+  NodeId keep(Graph& forward, NodeId id, const std::vector<NodeId>& in_forward) const {
+    const bool is_in_memory = lives_in_memory(joint_[id].op);
+    if (is_in_memory && !is_mutated(id)) return in_forward[id];
+    if (!is_in_memory && materialized_[id] >= 0) return in_forward[materialized_[id]];
+    return materialize({&forward, in_forward[id]}, is_in_memory ? joint_[id].sizes : Shape{}).id;
+  }
+
+  /// What the backward pass computes or takes, if it does not look behind the `saved` nodes.
+  std::vector<bool> needed_backward(const std::vector<bool>& saved) const {
+    std::vector<bool> needed(joint_.size());
+    for (const NodeId id : gradients_) needed[id] = true;
+    for (NodeId id = joint_.size() - 1; id >= 0; --id) {
+      const Op op = joint_[id].op;
+      needed[id] = needed[id] || (!forward_[id] && (op == Op::input || op == Op::call || op == Op::result));
+      if (!needed[id] || saved[id]) continue;
+      for (const NodeId operand : joint_[id].operands) needed[operand] = true;
+    }
+    return needed;
+  }
+
+  /// Saving costs the backward pass a read, and the forward pass a write unless that happens anyway.
+  double cost_of_saving(NodeId id, bool is_stored) {
+    const Node& node = joint_[id];
+    // A strided view is saved as its base, and a CPU scalar stays on the CPU.
+    if (node.op == Op::as_strided || node.op == Op::transfer) return kUncuttable;
+    double size = bytes(node.type.dtype);
+    for (const Size& extent : node.type.shape) size *= static_cast<double>(facts_.fix(extent));
+    return 1 + size * ((is_stored || materialized_[id] >= 0) && !is_mutated(id) ? 1 : 2);
+  }
+
+  /// Each node is an edge from its "in" to its "out" vertex, and cutting that edge saves the node.
+  /// What the forward pass would not compute twice, the backward pass does not either.
+  std::vector<bool> choose_saved(const std::vector<bool>& stored) {
+    const int source = 2 * joint_.size();
+    const int sink = source + 1;
+    FlowNetwork network(sink + 1);
+    const std::vector<bool> wanted = needed_backward(forward_);
+    for (NodeId id = 0; id < joint_.size(); ++id) {
+      const Node& node = joint_[id];
+      if (!forward_[id] || node.op == Op::call) continue;
+      const bool is_stored = stored[copies_[id]];
+      network.connect(2 * id, 2 * id + 1, cost_of_saving(id, is_stored));
+      if (wanted[id]) network.connect(2 * id + 1, sink, kUncuttable);
+      if (is_stored && node.op != Op::as_strided && node.op != Op::transfer) {
+        network.connect(source, 2 * id, kUncuttable);
+        continue;
+      }
+      for (const NodeId operand : node.operands) network.connect(2 * operand + 1, 2 * id, kUncuttable);
+    }
+    const std::vector<bool> side = network.source_side(source, sink);
+    return map(first_integers(joint_.size()), [&](NodeId id) { return side[2L * id] && !side[2L * id + 1]; });
+  }
+
+  const Graph& joint_;
+  const Boundary& boundary_;
+  Facts facts_;
+  std::vector<bool> forward_;
+  std::vector<NodeId> gradients_, copies_, materialized_, kept_;
+};
+
+}  // namespace
+
+Partition partition(const Graph& joint, const Boundary& boundary) {
+  verify(joint);
+  return Partitioner(joint, boundary).split();
+}
+
+}  // namespace braze

@@ -1,0 +1,151 @@
+#include "fuse/storage.h"
+
+#include <map>
+
+#include "base/scalar.h"
+#include "graph/primitives.h"
+
+namespace braze {
+namespace {
+
+/// These bound the depth of recursion, and what one expression adds to a kernel.
+constexpr std::size_t kMostInlinedNodes = 192;
+constexpr int kMostInlinedLoads = 40;
+/// Instructions that can be repeated for each element of a kernel while memory still sets its speed.
+constexpr int kCheapToRepeat = 48;
+/// The same for a broadcast value, whose consumer may read little else.
+constexpr int kCheapToBroadcast = 6;
+/// Instructions, summed over all elements, that take about as long as launching another kernel.
+constexpr double kWorthALaunch = 2e7;
+
+/// What computing a value from stored values involves. A node reached along two different views counts twice.
+struct Cone {
+  struct Part {
+    int instructions;
+    double loaded_bytes;
+  };
+
+  std::map<std::size_t, Part> parts;
+  bool follows_reduction = false;
+
+  Part total() const {
+    Part sum{};
+    for (const auto& [key, part] : parts) sum = {sum.instructions + part.instructions, sum.loaded_bytes + part.loaded_bytes};
+    return sum;
+  }
+  int loads() const {
+    return static_cast<int>(std::ranges::count_if(parts, [](const auto& entry) { return entry.second.loaded_bytes > 0; }));
+  }
+  bool is_too_large() const { return parts.size() > kMostInlinedNodes || loads() > kMostInlinedLoads; }
+};
+
+struct Demand {
+  double elements = 0;  // that its users read
+  int users = 0;
+  NodeId region = -1;  // the last of the pointwise nodes that all its uses pass through
+  bool is_materialized = false;
+};
+
+class Chooser {
+ public:
+  Chooser(const Graph& graph, Facts& facts) : graph_(graph), facts_(facts), demands_(graph.size()), cones_(graph.size()), stored_(graph.size()) {}
+
+  std::vector<bool> choose() {
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) pass_demand_to_operands(id);
+    std::vector<int> uses_left(graph_.size());
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      for (const NodeId operand : graph_[id].operands) ++uses_left[operand];
+    }
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      const bool has_many_pieces = node.op == Op::concat && count(node.operands) > kMostSelectedPieces;
+      if (family(node.op) >= Family::reduction || has_many_pieces) {
+        store(id);
+      } else {
+        cones_[id] = cone_of(id);
+        if (cones_[id].is_too_large() || is_cheaper_stored(id)) store(id);
+      }
+      for (const NodeId operand : node.operands) {
+        if (--uses_left[operand] == 0) cones_[operand] = {};
+      }
+    }
+    return stored_;
+  }
+
+ private:
+  double elements(NodeId id) {
+    double total = 1;
+    for (const Size& extent : graph_[id].type.shape) total *= static_cast<double>(facts_.ceiling(extent));
+    return total;
+  }
+
+  void pass_demand_to_operands(NodeId id) {
+    const Node& node = graph_[id];
+    Demand& own = demands_[id];
+    if (own.region < 0) own.region = id;
+    std::vector<NodeId> operands = node.operands;
+    std::ranges::sort(operands);
+    operands.erase(std::unique(operands.begin(), operands.end()), operands.end());
+    for (const NodeId operand : operands) {
+      Demand& demand = demands_[operand];
+      const bool is_view = family(node.op) == Family::view;
+      const bool same_region = family(node.op) == Family::pointwise && demand.region == own.region;
+      demand.region = family(node.op) == Family::pointwise && (demand.users == 0 || same_region) ? own.region : operand;
+      demand.is_materialized |= node.op == Op::materialize;
+      if (same_region) continue;
+      const double share = node.op == Op::concat ? elements(operand) / std::max(elements(id), 1.0) : 1;
+      demand.elements += is_view ? own.elements * share : elements(operand);
+      demand.users += is_view ? own.users : 1;
+    }
+  }
+
+  Cone cone_of(NodeId id) {
+    const Node& node = graph_[id];
+    const bool moves = family(node.op) == Family::view && node.op != Op::broadcast && node.op != Op::reshape;
+    Cone cone;
+    for (const NodeId operand : node.operands) {
+      const double share = moves ? std::min(1.0, elements(id) / std::max(elements(operand), 1.0)) : 1;
+      for (const auto& [key, part] : cones_[operand].parts) {
+        cone.parts[moves ? hash_all(key, id) : key] = {part.instructions, part.loaded_bytes * share};
+      }
+      cone.follows_reduction |= cones_[operand].follows_reduction && elements(operand) == elements(id);
+    }
+    const int instructions = node.op == Op::apply ? info(static_cast<ScalarOp>(node.function)).cost : 0;
+    if (node.op != Op::constant) cone.parts[id] = {instructions, 0};
+    return cone;
+  }
+
+  bool is_cheaper_stored(NodeId id) {
+    const Demand& demand = demands_[id];
+    const double repeats = demand.elements / std::max(elements(id), 1.0);
+    if (family(graph_[id].op) != Family::pointwise || demand.region != id || repeats <= 1) return false;
+    const auto [instructions, loaded_bytes] = cones_[id].total();
+    if (repeats > demand.users) {
+      // The reduction's own kernel can compute it once for each row.
+      if (cones_[id].follows_reduction) return true;
+      const bool is_negligible = demand.users <= 2 && demand.elements * instructions < kWorthALaunch;
+      return !is_negligible && (instructions > kCheapToBroadcast || cones_[id].loads() > 2);
+    }
+    // Storing costs a write and a read, or only the read if the value is written anyway.
+    const double stored_bytes = elements(id) * bytes(graph_[id].type.dtype) * (demand.is_materialized ? 1 : 2);
+    return loaded_bytes >= stored_bytes || instructions > kCheapToRepeat;
+  }
+
+  void store(NodeId id) {
+    stored_[id] = true;
+    const bool follows_reduction = graph_[id].op == Op::reduce || cones_[id].follows_reduction;
+    cones_[id] = {{{static_cast<std::size_t>(id), {0, elements(id) * bytes(graph_[id].type.dtype)}}}, follows_reduction};
+  }
+
+  const Graph& graph_;
+  Facts& facts_;
+  std::vector<Demand> demands_;
+  std::vector<Cone> cones_;
+  std::vector<bool> stored_;
+};
+
+}  // namespace
+
+std::vector<bool> choose_stored(const Graph& graph, Facts& facts) { return Chooser(graph, facts).choose(); }
+
+}  // namespace braze

@@ -1,0 +1,83 @@
+#include "graph/building.h"
+
+namespace braze {
+namespace {
+
+/// One int64 tensor for each axis of the indexed tensor, all of this shape.
+struct Coordinates {
+  Shape shape;
+  Values along;
+};
+
+Coordinates advanced(Value x, std::vector<MaybeValue> indices, bool wrap_negative) {
+  if (count(indices) > x.rank()) refuse("index: {} indices are too many for rank {}", indices.size(), x.rank());
+  indices.resize(x.rank());
+  Shape common;
+  Axes indexed;
+  Coordinates result;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (const MaybeValue& given = indices[axis]) {
+      if (!is_integer(given->dtype())) refuse("index: expected integers, not {}", name(given->dtype()));
+      common = broadcast_shapes(common, given->shape());
+      indexed.push_back(axis);
+    } else {
+      result.shape.push_back(x.extent(axis));
+    }
+  }
+  // Adjacent indices put their shape in their own place; separated ones put it first.
+  const int first = !indexed.empty() && indexed.back() - indexed[0] + 1 == count(indexed) ? indexed[0] : 0;
+  const int trailing = count(result.shape) - first;
+  result.shape.insert(result.shape.begin() + first, common.begin(), common.end());
+  int whole = 0;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (const MaybeValue& given = indices[axis]) {
+      Value position = cast(*given, DType::i64);
+      if (wrap_negative) position = where(position < 0, position + from_size(*x.graph, x.extent(axis), x.place()), position);
+      Shape aligned = position.shape();
+      aligned.insert(aligned.end(), trailing, 1);
+      result.along.push_back(broadcast_to(reshape(position, aligned), result.shape));
+    } else {
+      result.along.push_back(iota(*x.graph, result.shape, whole < first ? whole : whole + count(common), x.place()));
+      ++whole;
+    }
+  }
+  return result;
+}
+
+Coordinates along_axis(Value x, Value indices, int axis) {
+  if (std::max(indices.rank(), 1) != std::max(x.rank(), 1)) refuse("index: expected rank {}, not {}", x.rank(), indices.rank());
+  Coordinates result{indices.shape(), {}};
+  for (int i = 0; i < std::max(x.rank(), 1); ++i) {
+    result.along.push_back(i == wrap_axis(axis, x.rank()) ? cast(indices, DType::i64) : iota(*x.graph, result.shape, i, x.place()));
+  }
+  return result;
+}
+
+Value gather(Value x, Coordinates at) {
+  if (x.rank() < count(at.along)) x = unsqueeze(x, 0);
+  at.along.insert(at.along.begin(), x);
+  return derive(x, at.shape, {.op = Op::gather, .operands = ids_of(at.along)});
+}
+
+Value scatter(Value x, Coordinates at, Value updates) {
+  const Value base = x.rank() < count(at.along) ? unsqueeze(x, 0) : x;
+  while (updates.rank() > count(at.shape) && updates.extent(0) == 1) {
+    const Shape shape = updates.shape();
+    updates = reshape(updates, {shape.begin() + 1, shape.end()});
+  }
+  at.along.insert(at.along.begin(), {base, broadcast_to(updates, at.shape)});
+  return reshape(derive(base, base.shape(), {.op = Op::scatter, .operands = ids_of(at.along)}), x.shape());
+}
+
+}  // namespace
+
+Value index(Value x, const std::vector<MaybeValue>& indices, bool wrap_negative) { return gather(x, advanced(x, indices, wrap_negative)); }
+
+Value index_put(Value x, const std::vector<MaybeValue>& indices, Value updates, bool wrap_negative) {
+  return scatter(x, advanced(x, indices, wrap_negative), updates);
+}
+
+Value take_along_axis(Value x, Value indices, int axis) { return gather(x, along_axis(x, indices, axis)); }
+Value put_along_axis(Value x, Value indices, Value updates, int axis) { return scatter(x, along_axis(x, indices, axis), updates); }
+
+}  // namespace braze

@@ -1,0 +1,102 @@
+#include "kernels.h"
+
+#include <llvm/Support/ThreadPool.h>
+
+#include <mutex>
+
+#include "base/containers.h"
+#include "base/counters.h"
+#include "codegen/codegen.h"
+#include "kernel/simulator.h"
+#include "runtime/cuda.h"
+
+namespace braze {
+namespace {
+
+using LaunchablePtr = std::shared_ptr<const Launchable>;
+
+class HostKernel final : public Launchable {
+ public:
+  explicit HostKernel(HostFunction function) : function_(function) {}
+
+  int launch(const LaunchRequest& request) const override {
+    if (request.blocks < 2 * request.blocks_per_task) function_(0, request.blocks, request.arguments.data());
+    else request.host.parallel_for(request.blocks, request.blocks_per_task, function_, request.arguments.data());
+    return static_cast<int>(request.arguments[0]);
+  }
+
+ private:
+  HostFunction function_;
+};
+
+class SimulatedKernel final : public Launchable {
+ public:
+  explicit SimulatedKernel(Kernel kernel) : kernel_(std::move(kernel)) {}
+
+  int launch(const LaunchRequest& request) const override {
+    std::vector<SimulatedBuffer> buffers;
+    for (const Memory& memory : kernel_.memories) {
+      if (memory.use == Memory::Use::shared) continue;
+      const std::span<std::byte> own = request.memory(count(buffers));
+      const std::size_t before = reinterpret_cast<std::uintptr_t>(own.data()) % kGranule;
+      buffers.push_back({{own.data() - before, own.size() + before}, static_cast<std::int64_t>(before) / bytes(memory.dtype)});
+    }
+    return simulate(kernel_, request.blocks, buffers, request.arguments.last(kernel_.scalars.size()));
+  }
+
+ private:
+  Kernel kernel_;
+};
+
+LaunchablePtr make_launchable(const Kernel& kernel, Place place, const Device& device) {
+  if (!device.is_gpu) return std::make_shared<HostKernel>(load_object(generate(kernel, device)));
+  if (!place.is_gpu()) return std::make_shared<SimulatedKernel>(kernel);
+  return cuda::load(place.gpu, cuda::assemble(place.gpu, generate(kernel, device)), kernel.name, {kernel.threads, kernel.cluster, kernel.shared_offsets().back()});
+}
+
+}  // namespace
+
+Device device_at(Place place, const Options& options) {
+  if (place.is_gpu()) return cuda::device(place.gpu);
+  return options.simulate.empty() ? host_cpu() : described_gpu(options.simulate);
+}
+
+std::vector<LaunchablePtr> make_launchables(const std::vector<PlacedKernel>& kernels, const Options& options) {
+  struct Job {
+    LaunchablePtr* result;
+    std::function<LaunchablePtr()> make;
+    std::exception_ptr failure;
+  };
+  static std::mutex mutex;
+  static std::unordered_map<std::string, LaunchablePtr> known;
+  const std::scoped_lock lock(mutex);
+
+  std::vector<LaunchablePtr*> entries;
+  std::vector<Job> jobs;
+  for (const PlacedKernel& placed : kernels) {
+    const Device device = device_at(placed.place, options);
+    LaunchablePtr* entry = entries.emplace_back(&known[name(placed.place) + device.name + to_text(*placed.kernel)]);
+    if (*entry != nullptr || std::ranges::count(jobs, entry, &Job::result) > 0) continue;
+    jobs.push_back({entry, [placed, device] { return make_launchable(*placed.kernel, placed.place, device); }, nullptr});
+  }
+  const auto work = [](Job& job) {
+    try {
+      *job.result = job.make();
+    } catch (...) {
+      job.failure = std::current_exception();
+    }
+  };
+  if (!jobs.empty()) {
+    llvm::DefaultThreadPool pool;  // its threads end with it, so a later fork inherits none
+    for (Job& job : std::span(jobs).subspan(1)) pool.async([&] { work(job); });
+    work(jobs[0]);
+  }
+  for (const Job& job : jobs) {
+    if (job.failure) std::rethrow_exception(job.failure);
+  }
+  counters.kernels_compiled += count(jobs);
+  counters.kernels_reused += count(kernels) - count(jobs);
+  return map(entries, [](const LaunchablePtr* entry) { return *entry; });
+}
+
+}  // namespace braze

@@ -1,0 +1,154 @@
+// From a call to its plan: first by its metadata, then by its facts, and only then by compiling.
+#include "braze/program.h"
+
+#include <fmt/format.h>
+#include <llvm/Support/FileSystem.h>
+#include <llvm/Support/raw_ostream.h>
+
+#include <mutex>
+
+#include "arguments.h"
+#include "base/counters.h"
+#include "base/errors.h"
+#include "compile.h"
+#include "runtime/executor.h"
+
+namespace braze {
+namespace {
+
+/// Sets of input sizes that are remembered. Forgetting one costs microseconds, and no compilation.
+constexpr std::size_t kMostBindings = 1024;
+
+using Key = std::vector<std::int64_t>;
+
+void write_key(Key& key, std::span<const Argument> inputs, Integers integers) {
+  key.assign(integers.begin(), integers.end());
+  for (const Argument& input : inputs) {
+    const Layout& layout = input.layout;
+    key.push_back(static_cast<std::int64_t>(layout.dtype) | misalignment(input) << 8 | std::ssize(layout.shape) << 16 | std::int64_t{layout.place.gpu + 1} << 32);
+    key.insert(key.end(), layout.shape.begin(), layout.shape.end());
+    key.insert(key.end(), layout.strides.begin(), layout.strides.end());
+  }
+}
+
+/// Saves what it takes to reproduce a bug, and says where.
+[[noreturn]] void report_bug(const std::exception& error, const Graph& graph, std::span<const Argument> inputs, Integers integers) {
+  llvm::SmallString<128> path;
+  int file = -1;
+  if (llvm::sys::fs::createTemporaryFile("braze-bug", "braze", file, path)) bug("{} (this is a bug in braze)", error.what());
+  llvm::raw_fd_ostream stream(file, true);
+  stream << fmt::format("# integers [{}]\n", fmt::join(integers, ", "));
+  for (const Argument& input : inputs) {
+    stream << fmt::format("# input [{}], strides [{}], {} bytes past a 16-byte boundary\n", fmt::join(input.layout.shape, ", "), fmt::join(input.layout.strides, ", "), misalignment(input));
+  }
+  stream << to_text(graph);
+  stream.close();
+  stream.clear_error();
+  bug("{} (this is a bug in braze; {} reproduces it)", error.what(), path.c_str());
+}
+
+}  // namespace
+
+class Program::Plans {
+ public:
+  struct Binding {
+    const Compiled* compiled;
+    std::vector<std::int64_t> sizes;
+  };
+
+  Plans(Graph source, Options options) : graph(std::move(source)), options_(std::move(options)) {
+    verify(graph);
+    if (!options_.simulate.empty()) described_gpu(options_.simulate);
+    if (graph.signature.mutations.empty()) return;
+    is_written = map(graph.inputs(), [&](NodeId id) { return std::ranges::count(graph.signature.mutations, id, &Mutation::input) > 0; });
+  }
+
+  std::shared_ptr<const Binding> find(std::span<const Argument> inputs, Integers integers) {
+    thread_local Key key;
+    write_key(key, inputs, integers);
+    std::unique_lock lock(mutex_);
+    if (last_ != nullptr && key == last_key_) return last_;
+    const Key own = key;
+    if (!bindings_.contains(own)) {
+      lock.unlock();  // a dump may call back into code that waits for this thread's caller
+      std::shared_ptr<const Binding> binding = bind(inputs, integers);
+      lock.lock();
+      if (bindings_.size() >= kMostBindings) bindings_.clear();
+      bindings_[own] = std::move(binding);
+    }
+    last_key_ = own;
+    return last_ = bindings_[own];
+  }
+
+  const Graph graph;
+  std::vector<bool> is_written;  // for each input; empty if none is
+
+ private:
+  struct Variant {
+    std::vector<Fact> facts;
+    Compiled compiled;
+  };
+
+  const Compiled* known_plan(const std::vector<std::int64_t>& symbols) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = std::ranges::find_if(variants_, [&](const Variant& variant) { return all_hold(variant.facts, symbols); });
+    return found == variants_.end() ? nullptr : &found->compiled;
+  }
+
+  std::shared_ptr<const Binding> bind(std::span<const Argument> inputs, Integers integers) {
+    const std::vector<std::int64_t> symbols = bind_symbols(graph, inputs, integers);
+    const Compiled* compiled = known_plan(symbols);
+    if (compiled == nullptr) {
+      Facts facts(symbols);
+      try {
+        Compiled made = compile(graph, options_, facts);
+        const std::scoped_lock lock(mutex_);
+        compiled = &variants_.emplace_back(Variant{facts.recorded(), std::move(made)}).compiled;
+      } catch (const std::logic_error& error) {
+        report_bug(error, graph, inputs, integers);
+      } catch (const std::bad_optional_access& error) {
+        report_bug(error, graph, inputs, integers);
+      }
+    }
+    return std::make_shared<Binding>(Binding{compiled, map(compiled->plan.sizes, [&](const Size& size) { return evaluate(size, symbols); })});
+  }
+
+  const Options options_;
+  std::mutex mutex_;
+  std::deque<Variant> variants_;
+  std::unordered_map<Key, std::shared_ptr<const Binding>, boost::hash<Key>> bindings_;
+  Key last_key_;
+  std::shared_ptr<const Binding> last_;
+};
+
+Program::Program(Graph graph, Options options) : plans_(std::make_unique<Plans>(std::move(graph), std::move(options))) {}
+Program::~Program() = default;
+const Graph& Program::graph() const { return plans_->graph; }
+
+Results Program::run(Host& host, std::span<Argument> inputs, Integers integers) {
+  const auto binding = plans_->find(inputs, integers);
+  if (!plans_->is_written.empty()) check_overlap(inputs, plans_->is_written);
+  return execute(binding->compiled->plan, binding->sizes, host, inputs);
+}
+
+Report Program::explain(std::span<const Argument> inputs, Integers integers) {
+  const auto binding = plans_->find(inputs, integers);
+  const Compiled& compiled = *binding->compiled;
+  const Integers sizes = binding->sizes;
+  Report report = compiled.report;
+  for (int i = 0; i < count(report.kernels); ++i) {
+    for (const int slot : compiled.kernel_slots[i]) {
+      const Plan::View& view = compiled.plan.slots[slot];
+      report.kernels[i].bytes += span_bytes({view.dtype, view.place, sizes.subspan(view.first, view.rank), sizes.subspan(view.first + view.rank, view.rank)});
+    }
+  }
+  return report;
+}
+
+std::map<std::string, std::int64_t> stats() {
+  return {{"plans_compiled", counters.plans_compiled},   {"kernels_compiled", counters.kernels_compiled},
+          {"kernels_reused", counters.kernels_reused},   {"kernel_launches", counters.kernel_launches},
+          {"library_calls", counters.library_calls},     {"compile_microseconds", counters.compile_microseconds}};
+}
+
+}  // namespace braze

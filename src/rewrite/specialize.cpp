@@ -1,0 +1,46 @@
+#include "braze/ops.h"
+#include "graph/primitives.h"
+#include "rewrite/passes.h"
+
+namespace braze {
+namespace {
+
+NodeId drop_degenerate(Graph& graph, Node node, Facts& facts) {
+  const auto is_empty = [&](const Shape& shape) {
+    return std::ranges::any_of(shape, [&](const Size& extent) { return facts.equal(extent, 0); });
+  };
+  const auto operand_is_empty = [&](NodeId id) { return is_empty(graph[id].type.shape); };
+  // Buffers stay, even empty ones: the caller or a library expects them.
+  if (lives_in_memory(node.op) || node.op == Op::call || node.op == Op::as_strided) return graph.add(std::move(node));
+  if (is_empty(node.type.shape)) return full(graph, node.type, 0).id;
+
+  if (node.op == Op::concat) {
+    std::erase_if(node.operands, operand_is_empty);
+    if (node.operands.size() == 1) return node.operands[0];
+  } else if (node.op == Op::scatter) {
+    if (operand_is_empty(node.operands[1])) return node.operands[0];
+  } else if (family(node.op) == Family::reduction) {
+    const auto op = static_cast<ReduceOp>(node.function);
+    const Value source{&graph, node.operands[0]};
+    if (operand_is_empty(source.id)) return full(graph, node.type, op == ReduceOp::prod ? 1 : 0).id;
+    if (std::ranges::all_of(node.axes, [&](int axis) { return facts.equal(source.extent(axis), 1); })) {
+      if (is_positional(op)) return full(graph, node.type, 0).id;
+      // A sum starts from +0, which turns a lone -0 into +0.
+      return node.op == Op::reduce && op == ReduceOp::sum && is_float(source.dtype()) ? (source + 0).id : source.id;
+    }
+  }
+  return graph.add(std::move(node));
+}
+
+}  // namespace
+
+Graph specialize(const Graph& graph, Facts& facts) {
+  for (NodeId id = 0; id < graph.size(); ++id) check(graph, graph[id], graph.origin(id), &facts);
+  return rebuild(graph, [&](Graph& result, Node node, NodeId) {
+    for (Size& size : node.type.shape) size = facts.settle(size);
+    for (Size& size : node.sizes) size = facts.settle(size);
+    return drop_degenerate(result, std::move(node), facts);
+  });
+}
+
+}  // namespace braze

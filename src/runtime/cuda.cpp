@@ -1,0 +1,206 @@
+#include "runtime/cuda.h"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <boost/container/small_vector.hpp>
+#include <limits>
+#include <map>
+#include <mutex>
+
+#include "base/errors.h"
+
+namespace braze::cuda {
+namespace {
+
+// The few numbers of cuda.h that braze needs, so that building it takes no toolkit.
+enum DeviceAttribute : std::uint8_t {
+  kMultiprocessors = 16, kMemoryKilohertz = 36, kMemoryBusBits = 37, kL2Bytes = 38, kThreadsPerMultiprocessor = 39,
+  kMajor = 75, kMinor = 76, kSharedBytesPerBlock = 97,
+};
+enum FunctionAttribute : std::uint8_t { kMostDynamicShared = 8, kAllowLargeClusters = 14 };
+enum LinkOption : std::uint8_t { kErrorLog = 5, kErrorLogSize = 6 };
+constexpr int kPtxInput = 1;
+
+constexpr std::int64_t kStreamCounters = 4096;
+
+[[noreturn]] void fail(const std::string& message) { throw Error(Error::Kind::device, message); }
+
+void* driver_symbol(const char* name) {
+  static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
+  if (library == nullptr) fail("the CUDA driver, libcuda.so.1, cannot be loaded");
+  void* symbol = dlsym(library, name);
+  if (symbol == nullptr) fail(fmt::format("the CUDA driver has no {}: it must support CUDA 12.0", name));
+  return symbol;
+}
+
+template <std::size_t Length>
+struct Name {
+  constexpr Name(const char (&text)[Length]) { std::copy_n(text, Length, characters.begin()); }  // NOLINT(*-avoid-c-arrays, google-explicit-constructor)
+  std::array<char, Length> characters{};
+};
+
+/// Calls a driver function whose parameters are exactly these types, and returns its status.
+template <Name Function, typename... Args>
+int try_call(Args... args) {
+  static const auto function = reinterpret_cast<int (*)(Args...)>(driver_symbol(Function.characters.data()));
+  return function(args...);
+}
+
+template <Name Function, typename... Args>
+void call(Args... args) {
+  const int status = try_call<Function>(args...);
+  if (status == 0) return;
+  const char* reason = nullptr;
+  try_call<"cuGetErrorString">(status, &reason);
+  fail(fmt::format("CUDA error in {}: {}", Function.characters.data(), reason != nullptr ? reason : "unknown"));
+}
+
+struct Gpu {
+  void* context = nullptr;
+  Device description;
+  std::map<void*, void*> counters;  // by stream
+};
+
+std::mutex& state_mutex() {
+  static std::mutex mutex;
+  return mutex;
+}
+
+Gpu& open(int ordinal) {
+  static std::map<int, Gpu> gpus;
+  const std::scoped_lock lock(state_mutex());
+  if (const auto known = gpus.find(ordinal); known != gpus.end()) return known->second;
+  int handle = 0;
+  call<"cuInit">(0U);
+  call<"cuDeviceGet">(&handle, ordinal);
+  const auto attribute = [&](DeviceAttribute which) {
+    int value = 0;
+    call<"cuDeviceGetAttribute">(&value, static_cast<int>(which), handle);
+    return value;
+  };
+  std::array<char, 128> name{};
+  call<"cuDeviceGetName">(name.data(), static_cast<int>(name.size()), handle);
+  constexpr double kReachableShare = 0.9;
+  const double bytes_per_us = kReachableShare * 2 * (attribute(kMemoryKilohertz) / 1e3) * (attribute(kMemoryBusBits) / 8.0);
+  Gpu gpu{nullptr,
+          describe_gpu(name.data(), attribute(kMajor) * 10 + attribute(kMinor), attribute(kMultiprocessors), attribute(kThreadsPerMultiprocessor),
+                       attribute(kSharedBytesPerBlock), attribute(kL2Bytes), bytes_per_us),
+          {}};
+  call<"cuDevicePrimaryCtxRetain">(&gpu.context, handle);
+  return gpus[ordinal] = std::move(gpu);
+}
+
+/// Makes a context current for a while. Autograd's threads may have none, or another device's.
+class Current {
+ public:
+  explicit Current(void* context) {
+    void* before = nullptr;
+    call<"cuCtxGetCurrent">(&before);
+    pushed_ = before != context;
+    if (pushed_) call<"cuCtxPushCurrent_v2">(context);
+  }
+  explicit Current(int gpu) : Current(open(gpu).context) {}
+  Current(const Current&) = delete;
+  Current& operator=(const Current&) = delete;
+  ~Current() {  // NOLINT(bugprone-exception-escape): the driver that had the push has the pop
+    void* popped = nullptr;
+    if (pushed_) try_call<"cuCtxPopCurrent_v2">(&popped);
+  }
+
+ private:
+  bool pushed_;
+};
+
+class LoadedKernel final : public Launchable {
+ public:
+  LoadedKernel(int gpu, const std::string& cubin, const std::string& name, Geometry geometry) : gpu_(gpu), context_(open(gpu).context), geometry_(geometry) {
+    const Current current(context_);
+    void* module = nullptr;
+    call<"cuModuleLoadData">(&module, cubin.data());
+    call<"cuModuleGetFunction">(&function_, module, name.c_str());
+    call<"cuFuncSetAttribute">(function_, static_cast<int>(kMostDynamicShared), static_cast<int>(geometry.shared_bytes));
+    if (geometry.cluster > 1) call<"cuFuncSetAttribute">(function_, static_cast<int>(kAllowLargeClusters), 1);
+  }
+
+  int launch(const LaunchRequest& request) const override {
+    if (request.blocks > std::numeric_limits<std::int32_t>::max()) refuse("a grid of {} blocks is past CUDA's limit", request.blocks);
+    boost::container::small_vector<void*, 32> pointers;
+    for (std::uint64_t& argument : request.arguments.subspan(1)) pointers.push_back(&argument);
+    const Current current(context_);
+    call<"cuLaunchKernel">(function_, static_cast<unsigned>(request.blocks), 1U, 1U, static_cast<unsigned>(geometry_.threads), 1U, 1U,
+                           static_cast<unsigned>(geometry_.shared_bytes), request.host.stream(gpu_), pointers.data(), static_cast<void**>(nullptr));
+    return 0;
+  }
+
+ private:
+  int gpu_;
+  void* context_;
+  Geometry geometry_;
+  void* function_ = nullptr;
+};
+
+}  // namespace
+
+const Device& device(int gpu) { return open(gpu).description; }
+
+int driver_version() {
+  int version = 0;
+  call<"cuDriverGetVersion">(&version);
+  return version;
+}
+
+std::string assemble(int gpu, const std::string& ptx) {
+  const Current current(gpu);
+  std::array<char, 4096> log{};
+  std::array<int, 2> options{kErrorLog, kErrorLogSize};
+  std::array<std::uintptr_t, 2> values{reinterpret_cast<std::uintptr_t>(log.data()), log.size() - 1};
+  void* state = nullptr;
+  call<"cuLinkCreate_v2">(2U, options.data(), values.data(), &state);
+  const std::unique_ptr<void, int (*)(void*)> linker(state, try_call<"cuLinkDestroy", void*>);
+  void* cubin = nullptr;
+  std::size_t size = 0;
+  int status = try_call<"cuLinkAddData_v2">(state, kPtxInput, ptx.c_str(), ptx.size() + 1, "braze", 0U, nullptr, nullptr);
+  if (status == 0) status = try_call<"cuLinkComplete">(state, &cubin, &size);
+  if (status != 0) bug("the driver cannot assemble a kernel (error {}): {}", status, log.data());
+  return {static_cast<const char*>(cubin), size};
+}
+
+std::shared_ptr<const Launchable> load(int gpu, const std::string& cubin, const std::string& name, Geometry geometry) {
+  return std::make_shared<LoadedKernel>(gpu, cubin, name, geometry);
+}
+
+void* stream_counters(int gpu, void* stream, std::int64_t how_many) {
+  Gpu& state = open(gpu);
+  const Current current(state.context);
+  int capturing = 0;
+  call<"cuStreamIsCapturing">(stream, &capturing);
+  if (capturing != 0 || how_many > kStreamCounters) return nullptr;
+  const std::scoped_lock lock(state_mutex());
+  void*& counters = state.counters[stream];
+  if (counters == nullptr) {
+    constexpr std::size_t kSize = kStreamCounters * sizeof(std::int32_t);
+    if (try_call<"cuMemAlloc_v2">(&counters, kSize) != 0) return counters = nullptr;  // the host's allocator may still have room
+    call<"cuMemsetD8Async">(counters, static_cast<unsigned char>(0), kSize, stream);
+  }
+  return counters;
+}
+
+void zero(int gpu, void* stream, void* data, std::int64_t size) {
+  const Current current(gpu);
+  call<"cuMemsetD8Async">(data, static_cast<unsigned char>(0), static_cast<std::size_t>(size), stream);
+}
+
+void* allocate(int gpu, void* stream, std::int64_t size) {
+  const Current current(gpu);
+  void* data = nullptr;
+  call<"cuMemAllocAsync">(&data, static_cast<std::size_t>(size), stream);
+  return data;
+}
+
+void release(int gpu, void* stream, void* data) {
+  const Current current(gpu);
+  try_call<"cuMemFreeAsync">(data, stream);
+}
+
+}  // namespace braze::cuda

@@ -1,0 +1,30 @@
+// The CUDA driver, opened on first use. Work on the CPU never gets here.
+#pragma once
+
+#include "base/device.h"
+#include "runtime/plan.h"
+
+namespace braze::cuda {
+
+const Device& device(int gpu);
+int driver_version();
+
+/// PTX to a cubin for this GPU. Unlike loading PTX as a module, this runs in parallel on several threads.
+std::string assemble(int gpu, const std::string& ptx);
+
+struct Geometry {
+  int threads, cluster;
+  std::int64_t shared_bytes;
+};
+std::shared_ptr<const Launchable> load(int gpu, const std::string& cubin, const std::string& name, Geometry geometry);
+
+/// Counters that are zero between the launches of a stream. Null if there are not that many, or if the
+/// stream is being captured, since the graph may be replayed on any stream.
+void* stream_counters(int gpu, void* stream, std::int64_t how_many);
+void zero(int gpu, void* stream, void* data, std::int64_t size);
+
+/// Memory in the order of the stream.
+void* allocate(int gpu, void* stream, std::int64_t size);
+void release(int gpu, void* stream, void* data);
+
+}  // namespace braze::cuda

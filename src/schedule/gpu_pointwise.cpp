@@ -1,0 +1,138 @@
+#include <fmt/core.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "schedule/gpu_tiling.h"
+#include "schedule/skeletons.h"
+#include "schedule/sweeps.h"
+#include "schedule/tuned.h"
+
+namespace braze {
+namespace {
+
+/// An inner axis shorter than this gathers from so few streams that the cache keeps up.
+constexpr int kLeastTransposedExtent = 8;
+constexpr int kMostTransposedLoads = 4;
+
+int power_above(std::int64_t n) { return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::min<std::int64_t>(n, 1 << 20)))); }
+
+void run(Lowering& l, std::vector<Pack>& packs) {
+  const Sweep sweep = make_phases(l.group, false).sweeps.at(0);
+  load_batch(l, sweep, packs);
+  run_batch(l, sweep, packs, {}, false);
+}
+
+Launch flat(Lowering& l) {
+  const Device& device = l.device;
+  const Lanes lanes = choose_lanes(l.group, l.facts, true);
+  const Walk walk(l.group, l.group.axes_where(false), lanes);
+  // Threads come first: a small tensor is fastest spread over all of the device.
+  const std::int64_t busy = static_cast<std::int64_t>(device.cores) * device.core_threads;
+  int unroll = packs_in_flight(l.group, lanes.count, l.facts);
+  while (unroll > 1 && walk.packs().is_constant() && walk.packs().offset() < busy * unroll) unroll /= 2;
+  unroll = tuned("UNROLL", unroll);
+  const int threads = l.b.kernel.threads = tuned("THREADS", device.block_threads / 2);
+  const Size blocks = ceil_div(walk.packs(), threads * unroll);
+  const Size first = l.block(blocks) * unroll * threads + l.thread();
+  std::vector<Pack> packs = map(first_integers(unroll), [&](int i) {
+    Pack pack = origin_of(l.group);
+    walk.enter(pack, first + i * threads);
+    return pack;
+  });
+  run(l, packs);
+  return l.finish(blocks, fmt::format("pointwise, {} x {} elements at a time{}", unroll, lanes.count, lanes.fit == Lanes::Fit::window ? " in aligned windows" : ""));
+}
+
+/// A block works on a tile of the last axis and another one. Loads that are consecutive along
+/// the other axis are read that way into shared memory, and read back along the last.
+class Transposer {
+ public:
+  Transposer(Lowering& l, int other) : l_(l), group_(l.group), inner_(count(l.group.axes) - 1), other_(other) {
+    const int threads = l.b.kernel.threads = l.device.block_threads;
+    const int area = threads * tuned("AREA", 16);
+    const int side = power_above(static_cast<std::int64_t>(std::sqrt(area)));
+    const int other_most = power_above(l.facts.ceiling(group_.axes[other].extent));
+    sides_[inner_] = std::min(power_above(l.facts.ceiling(group_.axes[inner_].extent)), std::max(side, area / other_most));
+    sides_[other] = std::min(other_most, area / sides_[inner_]);
+    Shape tiles = group_.extents(first_integers(inner_ + 1));
+    for (const auto& [axis, length] : sides_) tiles[axis] = ceil_div(tiles[axis], length);
+    blocks_ = product(tiles);
+    const std::vector<Size> digits = unflatten(l.block(blocks_), tiles);
+    for (int axis = 0; axis <= inner_; ++axis) corner_.push_back(l.bind(l.emit(digits[axis]), tiles[axis]) * (sides_.contains(axis) ? sides_[axis] : 1));
+  }
+
+  Launch build(const std::vector<Access>& transposed) {
+    std::vector<std::function<void()>> writes;  // after all the loads, so that they are in flight together
+    for (const Access& access : transposed) {
+      // A word of padding spreads a column of the tile over the banks.
+      const int pitch = sides_[other_] + std::max(1, 4 / bytes(access.dtype));
+      const int tile = l_.shared(access.dtype, static_cast<std::int64_t>(pitch) * sides_[inner_]);
+      const auto place = [=, this](const Pack& pack) { return (pack.at[inner_] - corner_[inner_]) * pitch + pack.at[other_] - corner_[other_]; };
+      l_.load_detours[access.id] = {tile, place};
+      const std::int64_t aligned = common_factor(substitute_variable(access.address, other_, 0));
+      for (const Pack& pack : cover(other_, inner_, static_cast<int>(std::gcd(aligned, kGranule / bytes(access.dtype))))) {
+        writes.emplace_back([=, this, value = l_.load_global(access, pack)] { l_.store(tile, place(pack), pack.conditions, value); });
+      }
+    }
+    std::vector<Pack> packs = cover(inner_, other_, choose_lanes(group_, l_.facts, false).count);
+    for (const Access& access : major_accesses(group_, l_.facts)) {
+      if (access.is_store || l_.load_detours.contains(access.id) || !lookups_in(access.address).empty()) continue;
+      for (Pack& pack : packs) l_.value(access.id, pack);
+    }
+    for (const auto& write : writes) write();
+    l_.b.add({Code::barrier});
+    run(l_, packs);
+    return l_.finish(blocks_, fmt::format("pointwise, transposed in {} x {} tiles", sides_[other_], sides_[inner_]));
+  }
+
+ private:
+  /// One thread's share of the tile, with lanes and neighbouring threads along `fast`.
+  std::vector<Pack> cover(int fast, int slow, int lanes) {
+    lanes = std::min(lanes, sides_[fast]);
+    const int across = sides_[fast] / lanes;
+    const int total = across * sides_[slow];
+    std::vector<Pack> packs;
+    for (int first = 0; first < total; first += l_.b.kernel.threads) {
+      const Size number = first + l_.thread();
+      Pack& pack = packs.emplace_back(Pack{corner_, {total - 1 - number}, lanes});
+      pack.at[fast] = pack.at[fast] + mod(number, across) * lanes + lane_of(lanes);
+      pack.at[slow] = pack.at[slow] + floor_div(number, across);
+      for (const int axis : {fast, slow}) pack.conditions.push_back(group_.axes[axis].extent - 1 - pack.at[axis]);
+    }
+    return packs;
+  }
+
+  Lowering& l_;
+  const Group& group_;
+  const int inner_, other_;
+  std::map<int, int> sides_;
+  std::vector<Size> corner_;
+  Size blocks_;
+};
+
+}  // namespace
+
+std::optional<int> transposed_axis(const Group& group, const Access& access, Facts& facts) {
+  const int inner = count(group.axes) - 1;
+  if (inner < 1 || access.is_store || !group.terms[access.id].guards.empty() || !lookups_in(access.address).empty()) return std::nullopt;
+  const std::optional<Size> stride = stride_of(access.address, inner);
+  if (!stride || *stride == 0 || *stride == 1 || facts.ceiling(group.axes[inner].extent) < kLeastTransposedExtent) return std::nullopt;
+  for (int axis = 0; axis < inner; ++axis) {
+    if (stride_of(access.address, axis) == Size(1)) return axis;
+  }
+  return std::nullopt;
+}
+
+Launch gpu_pointwise(Lowering& l) {
+  std::optional<int> other;
+  std::vector<Access> transposed;
+  for (const Access& access : major_accesses(l.group, l.facts)) {
+    const std::optional<int> axis = transposed_axis(l.group, access, l.facts);
+    if (!other) other = axis;
+    if (axis && axis == other && count(transposed) < kMostTransposedLoads * l.device.shared_bytes / (160 << 10) + 1) transposed.push_back(access);
+  }
+  return other ? Transposer(l, *other).build(transposed) : flat(l);
+}
+
+}  // namespace braze

@@ -1,0 +1,266 @@
+#include "schedule/gpu_team.h"
+#include "schedule/skeletons.h"
+#include "schedule/tuned.h"
+
+namespace braze {
+namespace {
+
+class ReductionSkeleton {
+ public:
+  explicit ReductionSkeleton(Lowering& l)
+      : l_(l), b_(l.b), group_(l.group), t_(choose_tiling(l.group, l.device, l.facts)), phases_(make_phases(l.group, t_.pairs)), team_(l, t_),
+        rows_(group_, group_.axes_where(false), t_.along_rows ? Lanes{} : t_.lanes),
+        within_row_(group_, group_.axes_where(true), t_.along_rows ? t_.lanes : Lanes{}) {}
+
+  Launch build(ColumnPartials& partials) {
+    start_column_sums();
+    stage_loads();
+    if (t_.row_rounds != 1) team_.await_cluster();
+    l_.loop(t_.row_rounds, [&](const Size& round) { run_row(round); });
+    stage_stores();
+    finish_column_sums(partials);
+    return l_.finish(t_.tiles * t_.parts(), (find_scan(group_) ? "scan along " : "") + describe(t_, phases_));
+  }
+
+ private:
+  /// Long-lived blocks move through memory side by side; a staged block has consecutive rows.
+  Size row_number(const Size& round) const {
+    return (t_.staged.empty() ? round * t_.tiles + team_.tile : team_.tile * t_.row_rounds + round) * t_.slots + team_.slot;
+  }
+
+  Pack row_at(const Size& round) const {
+    Pack row = origin_of(group_);
+    rows_.enter(row, row_number(round));
+    return row;
+  }
+
+  Size rounds() const {
+    if (t_.hold == Hold::registers) return 1;
+    return ceil_div(within_row_.packs(), t_.parts() * t_.team * t_.unroll);
+  }
+
+  std::vector<Pack> batch(Pack& row, const Size& round) const {
+    return map(first_integers(t_.unroll), [&](int i) {
+      Pack pack = within(row);
+      within_row_.enter(pack, ((round * t_.parts() + team_.part) * t_.unroll + i) * t_.team + team_.member);
+      return pack;
+    });
+  }
+
+  void run_row(const Size& round) {
+    Pack row = row_at(round);
+    if (phases_.column_sums > 0 && tuned("AHEAD", 1) > 0) {
+      Pack next = row_at(round + tuned("AHEAD", 1));
+      prefetch(batch(next, 0));
+    }
+    for (const Sweep& sweep : phases_.sweeps) {
+      prepare_row(l_, sweep, row);
+      if (const std::optional<TermId> scan = find_scan(group_)) return run_scan(*scan, sweep, row);
+      const States own = accumulate(l_, sweep.reductions, row.lanes, rounds(), rounds(),
+                                    [&](const Size& step, const States& carried) { return run_round(sweep, row, step, carried); });
+      const States states = team_.combine(sweep.reductions, own, round);
+      if (t_.splits != 1) return finish_across_grid(sweep, states, row);
+      finish_reductions(l_, sweep.reductions, states, row);
+    }
+    let_leader_store(row, {-team_.member, -team_.part});
+  }
+
+  States run_round(const Sweep& sweep, Pack& row, const Size& round, const States& carried) {
+    std::vector<Pack> packs = t_.holds_everything && !held_.empty() ? held_ : batch(row, round);
+    const bool recalls = t_.hold != Hold::cache && !t_.holds_everything;
+    for (const Sweep* earlier = phases_.sweeps.data(); recalls && earlier != &sweep; ++earlier) {
+      for (const TermId id : earlier->keeps) {
+        for (int i = 0; i < t_.unroll; ++i) packs[i].values[id] = recall(id, round, i);
+      }
+    }
+    load_batch(l_, sweep, packs);
+    const States states = run_batch(l_, sweep, packs, carried, t_.along_rows);
+    for (int i = 0; i < t_.unroll; ++i) {
+      for (const TermId id : sweep.column_sums) add_to_column_sum(id, i, packs[i]);
+      for (const TermId id : recalls ? sweep.keeps : std::vector<TermId>{}) remember(id, round, i, l_.value(id, packs[i]));
+    }
+    if (t_.holds_everything) held_ = packs;
+    return states;
+  }
+
+  /// Each thread has its own places in shared memory, so holding data there needs no barrier.
+  Size shared_place(const Size& round, int i) const {
+    return ((round * t_.unroll + i) * t_.threads() + team_.thread) * t_.lanes.count + lane_of(t_.lanes.count);
+  }
+
+  void remember(TermId id, const Size& round, int i, Reg value) {
+    if (t_.hold == Hold::registers) {
+      kept_registers_[{id, i}] = value;
+      return;
+    }
+    if (!kept_memories_.contains(id)) kept_memories_[id] = l_.shared(b_.type(value).dtype, t_.rounds * t_.unroll * t_.threads() * t_.lanes.count);
+    l_.store(kept_memories_[id], shared_place(round, i), {}, b_.splat(value, t_.lanes.count));
+  }
+
+  Reg recall(TermId id, const Size& round, int i) {
+    if (t_.hold == Hold::shared) return l_.load(kept_memories_.at(id), shared_place(round, i), {}, t_.lanes.count);
+    // Unpacking again is cheaper than keeping float32 copies alive.
+    const Reg value = kept_registers_.at({id, i});
+    return b_.add({Code::opaque, b_.type(value), {value}});
+  }
+
+  void let_leader_store(Pack& row, const std::vector<Size>& is_leader) {
+    if (!phases_.row_stores.empty()) l_.when(is_leader, [&] { store_row_results(l_, phases_, row); });
+  }
+
+  /// The parts are combined in a fixed order, whichever block gets to do it.
+  void finish_across_grid(const Sweep& sweep, const States& states, Pack& row) {
+    const Size column = (team_.tile * t_.slots + team_.slot) * row.lanes + lane_of(row.lanes);
+    StateTable table(l_, sweep.reductions, t_.splits, t_.tiles * t_.slots * row.lanes, Memory::Use::exchanged);
+    table.write(states, team_.part, column, {-team_.member}, row.lanes);
+    when_last_to_arrive(l_, team_.tile, t_.tiles, t_.splits, [&] {
+      const States gathered = table.gather(team_.member, t_.team, t_.splits, column, {}, row.lanes);
+      finish_reductions(l_, sweep.reductions, team_.combine(sweep.reductions, gathered, 0), row);
+      let_leader_store(row, {-team_.member});
+    });
+  }
+
+  void run_scan(TermId id, const Sweep& sweep, Pack& row) {
+    const Term& scan = group_.terms[id];
+    const auto op = static_cast<ReduceOp>(scan.function);
+    const Reg carry = b_.variable(b_.splat(b_.constant(identity(op, scan.dtype), scan.dtype), row.lanes));
+    l_.loop(rounds(), [&](const Size& round) {
+      std::vector<Pack> packs = batch(row, round);
+      load_batch(l_, sweep, packs);
+      if (rounds() != 1 && tuned("AHEAD", 1) > 0) prefetch(batch(row, round + tuned("AHEAD", 1)));
+      std::vector<Reg> values = map(first_integers(t_.unroll), [&](int i) { return scan_input(l_, scan, packs[i]); });
+      Reg total = b_.get(carry);
+      if (t_.along_rows) {
+        for (Reg& value : values) value = scan_lanes(b_, scan, value);
+        const std::vector<Reg> before = team_.scan(scan, map(values, [&](Reg value) { return b_.lanes_of(value, t_.lanes.count - 1, 1); }), round);
+        for (int i = 0; i < t_.unroll; ++i) packs[i].values[id] = b_.apply(combiner(op), {b_.apply(combiner(op), {total, before[i]}), values[i]});
+        total = b_.apply(combiner(op), {total, before.back()});
+      } else {
+        for (int i = 0; i < t_.unroll; ++i) packs[i].values[id] = total = b_.apply(combiner(op), {total, values[i]});
+      }
+      b_.set(carry, total);
+      run_batch(l_, sweep, packs, {}, false);
+    });
+  }
+
+  /// Asks L2 for a later batch, which hides the latency that a barrier would expose, and takes no registers.
+  void prefetch(const std::vector<Pack>& packs) {
+    for (const Access& access : major_accesses(group_, l_.facts)) {
+      if (access.is_store || !lookups_in(access.address).empty() || !group_.terms[access.id].guards.empty()) continue;
+      for (const Pack& pack : packs) l_.prefetch(l_.memory_of(access.buffer), pack.place(access.address), pack.conditions);
+    }
+  }
+
+  void start_column_sums() {
+    for (const Sweep& sweep : phases_.sweeps) {
+      for (const TermId id : sweep.column_sums) {
+        for (int i = 0; i < t_.unroll; ++i) column_sums_[{id, i}] = b_.variable(b_.splat(b_.number(0, group_.terms[id].dtype), t_.lanes.count));
+      }
+    }
+  }
+
+  void add_to_column_sum(TermId id, int i, Pack& pack) {
+    const Reg sum = column_sums_.at({id, i});
+    const Reg more = b_.apply(ScalarOp::add, {b_.get(sum), l_.value(group_.terms[id].operands[0], pack)});
+    b_.set(sum, b_.select(l_.holds(pack.row->conditions), more, b_.get(sum)));
+  }
+
+  void finish_column_sums(ColumnPartials& partials) {
+    if (column_sums_.empty()) return;
+    Reductions reductions;
+    States sums;
+    for (const auto& [key, variable] : column_sums_) {
+      reductions.push_back({Reduction::Kind::plain, ReduceOp::sum, group_.terms[key.first].dtype, {}, {}});
+      sums.push_back({b_.get(variable)});
+    }
+    sums = team_.combine_slots(reductions, sums);
+    Pack anywhere = origin_of(group_);
+    const std::vector<Pack> packs = batch(anywhere, 0);
+    const std::vector<int> reduced = group_.axes_where(true);
+    const Shape extents = group_.extents(reduced);
+    partials.rows = t_.tiles;
+    int memory = 0;
+    auto sum = sums.begin();
+    for (const auto& [id, i] : std::views::keys(column_sums_)) {
+      if (i == 0) std::tie(partials.buffers[id], memory) = l_.scratch(group_.terms[id].dtype, t_.tiles * product(extents), Memory::Use::written);
+      const Pack& pack = packs[i];
+      std::vector<Size> conditions = pack.conditions;
+      conditions.push_back(-team_.slot);
+      const Size column = dot(map(reduced, [&](int axis) { return pack.at[axis]; }), row_major_strides(extents));
+      l_.store(memory, team_.tile * product(extents) + column, conditions, (*sum++)[0]);
+    }
+  }
+
+  /// Visits the block's rows as one flat run, in wide packs: a position in the tile, and what must hold there.
+  void each_staged_pack(const Access& access, const std::function<void(const Size&, const Size&, const std::vector<Size>&, int)>& visit) {
+    const Size length = group_.axes.back().extent;
+    const Size elements = length * t_.slots * t_.row_rounds;
+    const int lanes = kGranule / std::max(2, bytes(access.dtype));
+    const Size start = team_.tile * elements;
+    const Size base = origin_of(group_).place(access.address);
+    for (std::int64_t first = 0; first < staged_capacity(); first += static_cast<std::int64_t>(t_.threads()) * lanes) {
+      const Size place = first + team_.thread * lanes + lane_of(lanes);
+      visit(place, base + start + place, {elements - 1 - place, rows_.packs() * length - 1 - start - place}, lanes);
+    }
+  }
+
+  std::int64_t staged_capacity() { return l_.facts.ceiling(group_.axes.back().extent) * t_.slots * t_.row_rounds.offset(); }
+
+  void stage_loads() {
+    std::vector<std::function<void()>> writes;  // after all the loads, so that they are in flight together
+    std::vector<std::pair<DType, int>> spare;    // a store can reuse the tile of a load: one thread has each element
+    for (const Access& access : t_.staged) {
+      if (access.is_store) continue;
+      const int tile = l_.shared(access.dtype, staged_capacity());
+      l_.load_detours[access.id] = detour(tile);
+      spare.emplace_back(access.dtype, tile);
+      each_staged_pack(access, [&](const Size& place, const Size& address, const std::vector<Size>& conditions, int lanes) {
+        const Reg value = l_.load(l_.memory_of(access.buffer), address, conditions, lanes);
+        writes.emplace_back([=, this] { l_.store(tile, place, {conditions[0]}, value); });
+      });
+    }
+    for (const Access& access : t_.staged) {
+      if (!access.is_store) continue;
+      const auto reusable = std::ranges::find(spare, access.dtype, &std::pair<DType, int>::first);
+      const bool is_last = contains(phases_.sweeps.back().stores, access.id) && reusable != spare.end();
+      l_.store_detours[access.id] = detour(is_last ? reusable->second : l_.shared(access.dtype, staged_capacity()));
+      if (is_last) spare.erase(reusable);
+    }
+    for (const auto& write : writes) write();
+    if (!writes.empty()) b_.add({Code::barrier});
+  }
+
+  Detour detour(int tile) {
+    return {tile, [this](const Pack& pack) {
+              const Shape extents = group_.extents(first_integers(count(group_.axes)));
+              return dot(pack.at, row_major_strides(extents)) - team_.tile * t_.slots * t_.row_rounds * extents.back();
+            }};
+  }
+
+  void stage_stores() {
+    if (!l_.store_detours.empty()) b_.add({Code::barrier});
+    for (const Access& access : t_.staged) {
+      if (!access.is_store) continue;
+      each_staged_pack(access, [&](const Size& place, const Size& address, const std::vector<Size>& conditions, int lanes) {
+        l_.store(l_.memory_of(access.buffer), address, conditions, l_.load(l_.store_detours[access.id].memory, place, conditions, lanes));
+      });
+    }
+  }
+
+  Lowering& l_;
+  Builder& b_;
+  const Group& group_;
+  const GpuTiling t_;
+  const Phases phases_;
+  Team team_;
+  const Walk rows_, within_row_;
+  std::vector<Pack> held_;
+  std::map<std::pair<TermId, int>, Reg> kept_registers_, column_sums_;
+  std::map<TermId, int> kept_memories_;
+};
+
+}  // namespace
+
+Launch gpu_reduction(Lowering& l, ColumnPartials& partials) { return ReductionSkeleton(l).build(partials); }
+
+}  // namespace braze

@@ -1,0 +1,161 @@
+#include "schedule/gpu_team.h"
+
+namespace braze {
+namespace {
+
+/// Up to this many partial results for a column, one thread merges them faster than shuffles would.
+constexpr int kMostSerialParts = 32;
+
+/// The places that rounds of a loop take turns in; only one outside a loop.
+int turns(const Size& round) { return round.is_constant() ? 1 : 2; }
+
+}  // namespace
+
+Team::Team(Lowering& l, const GpuTiling& tiling) : l_(l), b_(l.b), t_(tiling) {
+  b_.kernel.threads = t_.threads();
+  b_.kernel.cluster = t_.cluster;
+  b_.kernel.blocks_per_core = t_.blocks_per_core;
+  if (t_.cluster > 1) b_.add({Code::cluster_arrive});
+  const auto split = [&](const Size& whole, const Size& outer, const Size& inner) {
+    return std::pair(l.bind(l.emit(floor_div(whole, inner)), outer), l.bind(l.emit(outer == 1 ? whole : mod(whole, inner)), inner));
+  };
+  thread = l.thread();
+  if (t_.along_rows) std::tie(slot, member) = split(thread, t_.slots, t_.team);
+  else std::tie(member, slot) = split(thread, t_.team, t_.slots);
+  const Size block = l.block(t_.tiles * t_.parts());
+  if (t_.splits == 1) std::tie(tile, part) = split(block, t_.tiles, t_.cluster);
+  else std::tie(part, tile) = split(block, t_.splits, t_.tiles);
+}
+
+void Team::await_cluster() {
+  if (t_.cluster > 1 && !std::exchange(cluster_has_started_, true)) b_.add({Code::cluster_wait});
+}
+
+void Team::synchronize(int cluster) {
+  if (cluster > 1) b_.add({Code::cluster_arrive, {}, {}, 1});
+  b_.add({cluster > 1 ? Code::cluster_wait : Code::barrier});
+}
+
+Spread Team::butterfly(int nearest, int farthest) {
+  if (nearest > farthest) return {};
+  return [=, this](ScalarOp op, Reg value) {
+    const Reg self = b_.cast(l_.emit(thread), DType::i32);
+    for (int distance = farthest; distance >= nearest; distance /= 2) {
+      value = b_.apply(op, {value, b_.shuffle(value, b_.apply(ScalarOp::bit_xor, {self, b_.like(self, distance)}))});
+    }
+    return value;
+  };
+}
+
+States Team::combine(const Reductions& reductions, const States& states, const Size& round) {
+  if (reductions.empty()) return states;
+  return t_.along_rows ? combine_along_rows(reductions, states, round) : combine_side_by_side(reductions, states, t_.slots, t_.team, t_.cluster);
+}
+
+States Team::combine_slots(const Reductions& reductions, const States& states) {
+  return combine_side_by_side(reductions, states, t_.team, t_.slots, 1);
+}
+
+/// Lanes, then warps and blocks at once: each warp hands its result to every block of the cluster.
+States Team::combine_along_rows(const Reductions& reductions, States states, const Size& round) {
+  const int width = std::min(t_.team, kWarp);
+  states = merge_each(b_, reductions, {states}, butterfly(1, width / 2));
+  const int warps = t_.team / width;
+  const int parts = warps * t_.cluster;
+  if (parts == 1) return states;
+  StateTable table(l_, reductions, parts, t_.slots * turns(round), Memory::Use::shared);
+  const Size column = mod(round, turns(round)) * t_.slots + slot;
+  const Size lane = mod(member, width);
+  await_cluster();
+  table.write(states, (t_.cluster > 1 ? part * warps : 0) + floor_div(member, width), column, {t_.cluster - 1 - lane}, 1,
+              t_.cluster > 1 ? b_.cast(l_.emit(lane), DType::i32) : kNone);
+  synchronize(t_.cluster);
+  const int readers = std::min(kWarp, static_cast<int>(std::bit_ceil(static_cast<unsigned>(parts))));
+  return merge_each(b_, reductions, {table.gather(mod(member, readers), readers, parts, column, {}, 1)}, butterfly(1, readers / 2));
+}
+
+/// The block is `depth` rows of `width` threads. Each column of lanes gets one thread to merge it.
+States Team::combine_side_by_side(const Reductions& reductions, States states, int width, int depth, int cluster) {
+  const int lanes = t_.lanes.count;
+  const int threads = t_.threads();
+  const Size own_columns = mod(thread, width) * lanes + lane_of(lanes);
+  Size row = floor_div(thread, width);
+  std::vector<Size> speaks;
+  if (depth > kMostSerialParts && kWarp % width == 0 && threads % kWarp == 0) {
+    states = merge_each(b_, reductions, {states}, butterfly(width, kWarp / 2));
+    depth = threads / kWarp;
+    row = floor_div(thread, kWarp);
+    speaks = {width - 1 - mod(thread, kWarp)};
+  }
+  if (depth * cluster == 1) return states;
+
+  const int columns = width * lanes;
+  const auto each_column = [&](const std::function<void(const Size&, const std::vector<Size>&)>& body) {
+    l_.loop(ceil_div(columns, threads), [&](const Size& round) {
+      const Size column = round * threads + thread;
+      l_.when({columns - 1 - column}, [&] { body(column, {}); });
+    });
+  };
+  StateTable parts(l_, reductions, depth, columns, Memory::Use::shared);
+  StateTable totals(l_, reductions, 1, columns, Memory::Use::shared);
+  parts.write(states, row, own_columns, speaks, lanes);
+  synchronize(1);
+  if (cluster > 1) {
+    StateTable blocks(l_, reductions, cluster, columns, Memory::Use::shared);
+    await_cluster();
+    each_column([&](const Size& column, const std::vector<Size>& exists) {
+      const States merged = parts.gather(0, 1, depth, column, exists, 1);
+      for (int peer = 0; peer < cluster; ++peer) blocks.write(merged, part, column, exists, 1, b_.number(peer, DType::i32));
+    });
+    synchronize(cluster);
+    each_column([&](const Size& column, const std::vector<Size>& exists) { totals.write(blocks.gather(0, 1, cluster, column, exists, 1), 0, column, exists, 1); });
+  } else {
+    each_column([&](const Size& column, const std::vector<Size>& exists) { totals.write(parts.gather(0, 1, depth, column, exists, 1), 0, column, exists, 1); });
+  }
+  synchronize(1);
+  return totals.read(0, own_columns, {}, lanes);
+}
+
+Reg Team::scan_warp(const Term& term, Reg value, int width, bool inclusive_of_self) {
+  const auto op = static_cast<ReduceOp>(term.function);
+  const auto from_below = [&](int distance) { return b_.shuffle(value, b_.cast(l_.emit(thread - distance), DType::i32)); };
+  const auto has_below = [&](int distance) { return l_.holds({mod(thread, width) - distance}); };
+  if (!inclusive_of_self) return b_.select(has_below(1), from_below(1), b_.constant(identity(op, term.dtype), term.dtype));
+  for (int distance = 1; distance < width; distance *= 2) value = b_.select(has_below(distance), b_.apply(combiner(op), {from_below(distance), value}), value);
+  return value;
+}
+
+std::vector<Reg> Team::scan(const Term& term, const std::vector<Reg>& values, const Size& round) {
+  const auto op = static_cast<ReduceOp>(term.function);
+  const Reg nothing = b_.constant(identity(op, term.dtype), term.dtype);
+  const int width = std::min(t_.team, kWarp);
+  const int warps = t_.team / width;
+  const auto from_thread = [&](Reg value, const Size& source) { return b_.shuffle(value, b_.cast(l_.emit(source), DType::i32)); };
+  const std::vector<Reg> inclusive = map(values, [&](Reg value) { return scan_warp(term, value, width, true); });
+  std::vector<Reg> before = map(inclusive, [&](Reg value) { return scan_warp(term, value, width, false); });
+  if (warps == 1) {
+    Reg total = nothing;
+    for (int i = 0; i < count(values); ++i) {
+      before[i] = b_.apply(combiner(op), {total, before[i]});
+      total = b_.apply(combiner(op), {total, from_thread(inclusive[i], floor_div(thread, width) * width + width - 1)});
+    }
+    before.push_back(total);
+    return before;
+  }
+  // The warps' totals, one to a lane, are scanned in turn.
+  const int entries = count(values) * warps;
+  const int totals = l_.shared(term.dtype, static_cast<std::int64_t>(entries) * t_.slots * turns(round));
+  const Size base = (mod(round, turns(round)) * t_.slots + slot) * entries;
+  const Size lane = mod(member, kWarp);
+  const Size warp = floor_div(member, kWarp);
+  for (int i = 0; i < count(values); ++i) l_.store(totals, base + warp + i * warps, {lane - (kWarp - 1)}, inclusive[i]);
+  synchronize(1);
+  const Reg own = b_.select(l_.holds({entries - 1 - lane}), l_.load(totals, base + lane, {entries - 1 - lane}, 1), nothing);
+  const Reg through = scan_warp(term, own, kWarp, true);
+  const Reg earlier = scan_warp(term, through, kWarp, false);
+  for (int i = 0; i < count(values); ++i) before[i] = b_.apply(combiner(op), {from_thread(earlier, warp + i * warps), before[i]});
+  before.push_back(from_thread(through, kWarp - 1));
+  return before;
+}
+
+}  // namespace braze

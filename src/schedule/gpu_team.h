@@ -1,0 +1,38 @@
+#pragma once
+
+#include "schedule/gpu_tiling.h"
+#include "schedule/sweeps.h"
+
+namespace braze {
+
+/// The threads that share a row: who they are, and how they combine what they have.
+class Team {
+ public:
+  Team(Lowering& l, const GpuTiling& tiling);
+
+  /// Gives every thread of the team, across its cluster too, the states of the whole row.
+  /// In a loop, `round` keeps one round's use of shared memory apart from the next one's.
+  States combine(const Reductions& reductions, const States& states, const Size& round);
+  /// The same among the threads that have the same place in each of the block's teams.
+  States combine_slots(const Reductions& reductions, const States& states);
+  /// For each of a batch's values, the scan of all that precede it in the team; and last, the batch's total.
+  std::vector<Reg> scan(const Term& term, const std::vector<Reg>& values, const Size& round);
+  /// Shared memory of other blocks exists only once they have started.
+  void await_cluster();
+
+  Size thread, member, slot, tile, part;
+
+ private:
+  Spread butterfly(int nearest, int farthest);
+  States combine_along_rows(const Reductions& reductions, States states, const Size& round);
+  States combine_side_by_side(const Reductions& reductions, States states, int width, int depth, int cluster);
+  Reg scan_warp(const Term& term, Reg value, int width, bool inclusive_of_self);
+  void synchronize(int cluster);
+
+  Lowering& l_;
+  Builder& b_;
+  const GpuTiling& t_;
+  bool cluster_has_started_ = false;
+};
+
+}  // namespace braze

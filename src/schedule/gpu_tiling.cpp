@@ -1,0 +1,242 @@
+#include "schedule/gpu_tiling.h"
+
+#include <fmt/core.h>
+
+#include "schedule/tuned.h"
+
+namespace braze {
+namespace {
+
+using std::int64_t;
+
+/// Neighbouring threads should cover at least this much consecutive memory.
+constexpr int kLeastRunBytes = 64;
+/// Up to this many elements a thread keeps every intermediate of its row, as float32.
+constexpr int kMostLooseElements = 32;
+/// The float32 column sums that one thread can carry beside its row.
+constexpr int kMostColumnSums = 32;
+/// Rows shorter than this, whose length spoils wide accesses, are copied flat through shared memory.
+constexpr int kMostStagedBytes = 512;
+constexpr int kMostHeldPacks = 16;
+
+int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+int power_above(int64_t n) { return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::clamp<int64_t>(n, 1, 1 << 30)))); }
+int power_below(int64_t n) { return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(std::clamp<int64_t>(n, 1, 1 << 30)))); }
+/// A team is part of a warp or whole warps.
+int team_of(int64_t threads) { return threads <= kWarp ? power_above(threads) : static_cast<int>(divide_up(threads, kWarp) * kWarp); }
+
+class Tiler {
+ public:
+  Tiler(const Group& group, const Device& device, Facts& facts)
+      : group_(group), device_(device), facts_(facts), phases_(make_phases(group, true)), scans_(group.has(Term::Kind::scan)),
+        kept_(group.axes_where(false)), reduced_(group.axes_where(true)) {}
+
+  GpuTiling choose() {
+    t_.along_rows = group_.axes.back().reduced;
+    t_.lanes = choose_lanes(group_, facts_, t_.along_rows && phases_.column_sums == 0);
+    if (t_.along_rows) choose_staging();
+    else narrow_until_states_fit();
+    const Lanes none;
+    kept_packs_ = Walk(group_, kept_, t_.along_rows ? none : t_.lanes).packs();
+    row_packs_ = Walk(group_, reduced_, t_.along_rows ? t_.lanes : none).packs();
+    in_flight_ = packs_in_flight(group_, t_.lanes.count, facts_);
+    if (t_.along_rows) tile_rows();
+    else tile_columns();
+    t_.tiles = ceil_div(kept_packs_, t_.row_rounds * t_.slots);
+    if (phases_.column_sums > 0) keep_blocks_alive();
+    else if (phases_.sweeps.size() == 1 && !scans_ && t_.staged.empty()) split_over_grid();
+    const bool is_short = t_.hold == Hold::registers && t_.unroll * t_.lanes.count <= tuned("LOOSE", kMostLooseElements);
+    t_.holds_everything = is_short && t_.along_rows && t_.team <= kWarp && phases_.column_sums == 0;
+    t_.pairs = tuned("PAIRS", !t_.holds_everything) != 0;
+    t_.blocks_per_core = tuned("BPC", t_.blocks_per_core);
+    return t_;
+  }
+
+ private:
+  /// Enough threads to keep memory busy.
+  int64_t busy_threads() const { return static_cast<int64_t>(device_.cores) * device_.core_threads / 2; }
+  int pack_bytes() const { return std::max(phases_.held_bytes, 1) * t_.lanes.count; }
+  bool must_hold() const { return phases_.held_bytes > 0 || phases_.column_sums > 0; }
+
+  /// By the size class of the whole row, so that a window's extra pack does not start a new class.
+  int64_t most_row_packs() {
+    if (row_packs_.is_constant() || !t_.along_rows) return facts_.ceiling(row_packs_);
+    const Shape extents = group_.extents(reduced_);
+    const int64_t inner = divide_up(facts_.ceiling(extents.back()), t_.lanes.count) + (t_.lanes.fit == Lanes::Fit::window ? 1 : 0);
+    return facts_.ceiling(product(std::span(extents).first(extents.size() - 1))) * inner;
+  }
+
+  /// A symbolic number of rows is only "few" or "many", and only where rows are long: each class costs a kernel.
+  int64_t typical_rows(int64_t packs) {
+    if (kept_packs_.is_constant()) return kept_packs_.offset();
+    return packs > 8LL * device_.block_threads && facts_.less(kept_packs_, device_.cores / 2) ? device_.cores / 8 : busy_threads();
+  }
+
+  void choose_staging() {
+    const Size length = group_.axes.back().extent;
+    if (reduced_.size() > 1 || kept_.empty() || scans_ || phases_.column_sums > 0) return;
+    const int64_t longest = facts_.ceiling(length);
+    const Size dense = dot(map(kept_, [&](int axis) { return group_.position(axis); }), row_major_strides(group_.extents(kept_))) * length +
+                       group_.position(reduced_[0]);
+    std::vector<Access> staged;
+    int widest = 1;
+    for (const Access& access : major_accesses(group_, facts_)) {
+      const bool is_plain = access.is_store || group_.terms[access.id].guards.empty();
+      if (is_plain && !varies(access.address - dense)) staged.push_back(access), widest = std::max(widest, bytes(access.dtype));
+    }
+    const bool is_wide = t_.lanes.fit == Lanes::Fit::along && t_.lanes.count * widest >= kGranule;
+    if (staged.empty() || is_wide || longest * widest > tuned("STAGE", kMostStagedBytes) * device_.held_bytes / 128) return;
+    int row_bytes = 0;
+    for (const Access& access : staged) row_bytes += static_cast<int>(longest) * bytes(access.dtype);
+    const int each = tuned("EACH", device_.held_bytes / 4);
+    const int team = power_above(divide_up(longest, each));
+    const int slots = tuned("THREADS", device_.block_threads) / team;
+    if (slots % (kGranule / 2) != 0 || row_bytes * slots > device_.shared_bytes / 3) return;
+    t_.staged = std::move(staged);
+    t_.lanes = {};
+    t_.team = team;
+    t_.slots = slots;
+    t_.row_rounds = power_below(static_cast<int64_t>(tuned("TILEB", 64)) * device_.block_threads / (static_cast<int64_t>(row_bytes) * slots));
+  }
+
+  void tile_rows() {
+    const int64_t packs = most_row_packs();
+    if (!t_.staged.empty()) return hold_in_registers(packs);
+    const int least = std::min(power_below(packs), kLeastRunBytes / kGranule);
+    // With few rows, more threads each take fewer packs.
+    const int64_t spread = std::min(packs, busy_threads() / typical_rows(packs));
+    const int64_t wanted = std::max({divide_up(packs, in_flight_), spread, static_cast<int64_t>(least)});
+    t_.team = team_of(std::min<int64_t>(wanted, device_.block_threads));
+    if (scans_) {
+      t_.team = power_above(std::min<int64_t>(wanted, tuned("TEAM", spread > device_.block_threads ? device_.most_block_threads / 2 : device_.block_threads)));
+      t_.unroll = static_cast<int>(std::min<int64_t>({divide_up(packs, t_.team), in_flight_, kWarp / divide_up(t_.team, kWarp)}));
+    } else if (phases_.sweeps.size() > 1 || must_hold()) {
+      hold_row(packs, spread);
+    } else {
+      t_.team = tuned("TEAM", t_.team);
+      t_.unroll = static_cast<int>(std::min<int64_t>(divide_up(packs, t_.team), in_flight_));
+    }
+    t_.slots = std::max(1, tuned("THREADS", t_.team <= kWarp ? device_.block_threads / 2 : device_.block_threads) / t_.team);
+  }
+
+  int most_held_packs() const {
+    const int by_sums = phases_.column_sums > 0 ? tuned("SUMS", kMostColumnSums) / (phases_.column_sums * t_.lanes.count) : kMostHeldPacks;
+    return std::max(1, std::min({tuned("HELD", device_.held_bytes) / pack_bytes(), by_sums, kMostHeldPacks * (t_.lanes.count == 1 ? 2 : 1)}));
+  }
+
+  void hold_in_registers(int64_t packs) {
+    t_.hold = Hold::registers;
+    t_.unroll = static_cast<int>(divide_up(packs, static_cast<int64_t>(t_.team) * t_.cluster));
+  }
+
+  /// Tries registers, then shared memory, of a block and then of a cluster. `columns` threads sit side by side.
+  bool hold(int64_t packs, int columns) {
+    const int most_team = tuned("MOSTTEAM", device_.most_block_threads / 2) / columns;
+    const int64_t needed = divide_up(packs, most_held_packs());
+    const int most_cluster = tuned("MOSTCLUSTER", device_.most_cluster);
+    if (needed <= static_cast<int64_t>(most_team) * most_cluster && tuned("SHARED", 0) == 0) {
+      if (needed > most_team) t_.cluster = std::clamp(power_above(divide_up(needed, tuned("CTEAM", device_.block_threads) / columns)), t_.cluster, most_cluster);
+      t_.team = static_cast<int>(std::max<int64_t>(t_.team, divide_up(needed, t_.cluster)));
+      t_.team = t_.along_rows ? team_of(t_.team) : power_above(t_.team);
+      hold_in_registers(packs);
+      if (t_.along_rows && t_.team > kWarp) t_.team = std::max(kWarp, team_of(divide_up(packs, static_cast<int64_t>(t_.unroll) * t_.cluster)));
+      return true;
+    }
+    const int64_t row_bytes = packs * pack_bytes() * columns;
+    const int64_t budget = device_.shared_bytes * 3LL / 4;
+    t_.team = most_team;
+    t_.unroll = in_flight_;
+    t_.cluster = std::min(power_above(divide_up(row_bytes, tuned("SHAREDB", device_.shared_bytes / 3))), most_cluster);
+    t_.rounds = divide_up(packs, static_cast<int64_t>(t_.team) * t_.cluster * t_.unroll);
+    const bool fits = t_.rounds * t_.unroll * t_.team * columns * pack_bytes() <= budget;
+    t_.hold = fits && phases_.held_bytes > 0 ? Hold::shared : Hold::cache;
+    t_.is_feasible = phases_.column_sums == 0;
+    return fits;
+  }
+
+  void hold_row(int64_t packs, int64_t spread) {
+    if (spread >= 4LL * device_.block_threads && phases_.column_sums == 0) {
+      t_.cluster = std::min(power_below(spread / (2LL * device_.block_threads)), device_.most_cluster);
+    }
+    t_.team = tuned("TEAM", t_.team);
+    hold(packs, 1);
+  }
+
+  void narrow_until_states_fit() {
+    int state_bytes = 0;
+    for (const Sweep& sweep : phases_.sweeps) {
+      for (const Reduction& reduction : sweep.reductions) state_bytes += bytes(reduction.dtype) * (reduction.kind == Reduction::Kind::plain ? 1 : 3);
+    }
+    // Each lane has its own states, in registers and later in shared memory.
+    while (t_.lanes.count > 1 && state_bytes * t_.lanes.count > device_.held_bytes) t_.lanes.count /= 2;
+  }
+
+  void tile_columns() {
+    const int64_t packs = most_row_packs();
+    const int64_t columns = facts_.ceiling(kept_packs_);
+    const int threads = tuned("THREADS", device_.block_threads);
+    const int element_bytes = bytes(major_accesses(group_, facts_)[0].dtype);
+    const int run = static_cast<int>(std::min<int64_t>(power_above(columns), std::min(kWarp, tuned("RUN", 2 * kLeastRunBytes) / (element_bytes * t_.lanes.count))));
+    t_.unroll = static_cast<int>(std::min<int64_t>(packs, in_flight_));
+    if (scans_) {
+      t_.slots = std::clamp(power_above(columns / device_.cores), kWarp, threads);
+    } else if (phases_.sweeps.size() > 1) {
+      t_.slots = std::max(run, 1);
+      if (!hold(packs, t_.slots) && t_.slots * t_.lanes.count * element_bytes > kLeastRunBytes) hold(packs, t_.slots /= 2);
+      t_.slots = std::max(t_.slots, threads / t_.team);
+    } else {
+      const int64_t useful = std::min(divide_up(packs, in_flight_), divide_up(busy_threads(), columns));
+      // Narrow tensors take whole rows, so that a block reads one consecutive run.
+      const int widest = tuned("COLS", kWarp);
+      t_.slots = columns <= 2LL * widest && columns <= threads ? static_cast<int>(columns) : widest;
+      t_.team = std::min(threads / t_.slots, power_above(useful));
+      if (columns > t_.slots) t_.slots = std::max(t_.slots, threads / t_.team);
+    }
+  }
+
+  /// Few rows: enough blocks to fill the device take a part each, and the last to finish combines them.
+  void split_over_grid() {
+    const int64_t batch = static_cast<int64_t>(t_.team) * t_.unroll;
+    const int64_t blocks = busy_threads() * tuned("FILL", 100) / 100 / t_.threads();
+    // A part must be worth the trip through memory.
+    const Size splits = min(floor_div(blocks, t_.tiles), floor_div(row_packs_, batch * tuned("MINROUNDS", 2)));
+    if (!facts_.less(row_packs_, 8 * batch) && facts_.less(1, splits)) t_.splits = splits;
+    if (const int cluster = tuned("CLUSTER", 1); cluster > 1) t_.splits = 1, t_.cluster = cluster;
+  }
+
+  /// Long-lived blocks walk many rows, so that few partial column sums reach memory.
+  void keep_blocks_alive() {
+    t_.blocks_per_core = std::max(1, tuned("ALIVE", device_.core_threads / 4) / t_.threads());
+    t_.tiles = min(t_.tiles, std::max(1, device_.cores * t_.blocks_per_core / t_.cluster));
+    t_.row_rounds = ceil_div(kept_packs_, t_.tiles * t_.slots);
+  }
+
+  const Group& group_;
+  const Device& device_;
+  Facts& facts_;
+  const Phases phases_;
+  const bool scans_;
+  const std::vector<int> kept_, reduced_;
+  GpuTiling t_;
+  Size kept_packs_, row_packs_;
+  int in_flight_ = 1;
+};
+
+}  // namespace
+
+GpuTiling choose_tiling(const Group& group, const Device& device, Facts& facts) { return Tiler(group, device, facts).choose(); }
+
+std::string describe(const GpuTiling& tiling, const Phases& phases) {
+  std::string text = fmt::format("{}, {} threads each", tiling.along_rows ? "rows" : "columns", tiling.team);
+  if (tiling.cluster > 1) text += fmt::format(" in a cluster of {} blocks", tiling.cluster);
+  if (tiling.splits != 1) text += " in each of several blocks";
+  text += fmt::format(", {} x {} elements at a time", tiling.unroll, tiling.lanes.count);
+  if (tiling.lanes.fit == Lanes::Fit::window) text += " in aligned windows";
+  if (!tiling.staged.empty()) text += ", staged in shared memory";
+  if (phases.held_bytes > 0) {
+    text += tiling.hold == Hold::cache ? ", read again from cache" : fmt::format(", held in {}", tiling.hold == Hold::shared ? "shared memory" : "registers");
+  }
+  return phases.column_sums > 0 ? text + ", with column sums" : text;
+}
+
+}  // namespace braze

@@ -1,0 +1,62 @@
+// The part of every schedule that does not depend on the device: terms and stores become instructions.
+#pragma once
+
+#include <map>
+
+#include "schedule/indexer.h"
+
+namespace braze {
+
+/// The points of a group's space that one vector instruction handles.
+struct Pack {
+  std::vector<Size> at;            // each axis, in terms of the kernel's variables and the lane
+  std::vector<Size> conditions{};  // where the points exist
+  int lanes = 1;
+  Pack* row = nullptr;  // holds the terms that do not vary along the reduced axes
+  std::unordered_map<TermId, Reg> values{};
+
+  Size place(const Size& index) const { return substitute_variables(index, at); }
+};
+
+/// Sends an access to a tile in shared memory.
+struct Detour {
+  int memory;
+  std::function<Size(const Pack&)> address;
+};
+
+class Lowering : public Indexer {
+ public:
+  Lowering(const Group& group, std::vector<Buffer>& buffers, const Device& device, Facts& facts);
+
+  Reg value(TermId id, Pack& pack);
+  void store_result(int store, Pack& pack);
+  /// Moves the elements of a load or a store straight from or to global memory.
+  Reg load_global(const Access& access, const Pack& pack);
+  void store_global(const Access& access, const Pack& pack, Reg value);
+
+  int memory_of(BufferId buffer);
+  /// A new buffer, as its id and its memory in this kernel.
+  std::pair<BufferId, int> scratch(DType dtype, const Size& elements, Memory::Use use);
+  int counters(const Size& how_many);
+  Size block(const Size& blocks) { return bind(b.add({Code::block_id, {index_dtype}}), blocks); }
+  Size thread() { return bind(b.add({Code::thread_id, {DType::i32}}), b.kernel.threads); }
+  Launch finish(const Size& blocks, std::string description);
+
+  const Group& group;
+  const std::vector<int> level;
+  Facts& facts;
+  std::map<TermId, Detour> load_detours;
+  std::map<int, Detour> store_detours;
+
+ private:
+  Reg compute(TermId id, Pack& pack);
+  Reg check(const Term& term, Pack& pack);
+  Size resolve(const Size& index, Pack& pack);
+  std::vector<Size> conditions(const Term& term, Pack& pack);
+
+  std::vector<Buffer>& buffers_;
+  std::map<BufferId, int> memories_;
+  Size counters_;
+};
+
+}  // namespace braze

@@ -1,0 +1,23 @@
+// Each device's loops, around the shared lowering.
+#pragma once
+
+#include "schedule/lowering.h"
+
+namespace braze {
+
+Launch gpu_pointwise(Lowering& l);
+/// The axis along which a load is consecutive, if the group is to transpose it through shared memory.
+std::optional<int> transposed_axis(const Group& group, const Access& access, Facts& facts);
+
+/// Where a kernel leaves its partial column sums: for each such term, `rows` rows of the reduced axes.
+struct ColumnPartials {
+  Size rows;
+  std::map<TermId, BufferId> buffers;
+};
+
+Launch gpu_reduction(Lowering& l, ColumnPartials& partials);
+/// On a CPU a pointwise group is a reduction along its last axis, with nothing to reduce.
+Group sweep_last_axis(const Group& group, const Device& device, Facts& facts);
+Launch cpu_loops(Lowering& l, ColumnPartials& partials);
+
+}  // namespace braze
