@@ -9,6 +9,7 @@
 #include "codegen/codegen.h"
 #include "kernel/simulator.h"
 #include "runtime/cuda.h"
+#include "schedule/tuned.h"
 
 namespace braze {
 namespace {
@@ -34,6 +35,7 @@ class SimulatedKernel final : public Launchable {
   explicit SimulatedKernel(Kernel kernel) : kernel_(std::move(kernel)) {}
 
   int launch(const LaunchRequest& request) const override {
+    if (tuned("SKIP", 0)) return 0;
     std::vector<SimulatedBuffer> buffers;
     for (const Memory& memory : kernel_.memories) {
       if (memory.use == Memory::Use::shared) continue;
@@ -75,7 +77,7 @@ std::vector<LaunchablePtr> make_launchables(const std::vector<PlacedKernel>& ker
   std::vector<Job> jobs;
   for (const PlacedKernel& placed : kernels) {
     const Device device = device_at(placed.place, options);
-    LaunchablePtr* entry = entries.emplace_back(&known[name(placed.place) + device.name + to_text(*placed.kernel)]);
+    LaunchablePtr* entry = entries.emplace_back(&known[name(placed.place) + device.name + std::to_string(tuned("OPQ", 1) * 100 + tuned("LD", 0) * 2 + tuned("STCS", 0)) + to_text(*placed.kernel)]);
     if (*entry != nullptr || std::ranges::count(jobs, entry, &Job::result) > 0) continue;
     jobs.push_back({entry, [placed, device] { return make_launchable(*placed.kernel, placed.place, device); }, nullptr});
   }

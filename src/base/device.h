@@ -35,6 +35,7 @@ struct Device {
   int shared_bytes = 0;         // of one multiprocessor
   int most_cluster = 1;
 
+  bool has_warp_extremes() const { return capability >= 80; }
   /// Whether add, multiply, max and the like exist in this 16-bit type.
   bool computes_in(DType dtype) const { return is_gpu && (dtype == DType::f16 ? capability >= 80 : capability >= 90); }
 };

@@ -53,11 +53,14 @@ class PtxEmitter final : public Emitter {
       case Code::load:
       case Code::store: return access(instruction, operands);
       case Code::prefetch: return predicated("prefetch.global.L2 [$0];", "l", ir_.getVoidTy(), {address(instruction, operands[kIndex], instruction.immediate)}, operands[kGuard]);
-      case Code::opaque: return each_word(operands[0], [&](Value word) { return assembly("", "=r,0", word->getType(), {word}, true); });
+      case Code::opaque:  // ptxas cannot know that the grid is flat, and so that this changes nothing
+        return each_word(operands[0], [&](Value word) { return assembly(tuned("OPQ", 1) ? "{ .reg .b32 zero; mov.b32 zero, %ctaid.z; xor.b32 $0, $1, zero; }" : "mov.b32 $0, $1;", "=r,r", word->getType(), {word}, true); });
       case Code::shuffle:
         return each_word(operands[0], [&](Value word) {
           return ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_shfl_sync_idx_i32, {ir_.getInt32(~0U), word, operands[1], ir_.getInt32(kWarp - 1)});
         });
+      case Code::warp_extreme:
+        return ir_.CreateIntrinsic(instruction.op() == ScalarOp::max ? llvm::Intrinsic::nvvm_redux_sync_max : llvm::Intrinsic::nvvm_redux_sync_min, {operands[0], ir_.getInt32(~0U)});
       case Code::barrier: return ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {ir_.getInt32(0)});
       case Code::cluster_arrive:
         return ir_.CreateIntrinsic(instruction.immediate != 0 ? llvm::Intrinsic::nvvm_barrier_cluster_arrive : llvm::Intrinsic::nvvm_barrier_cluster_arrive_relaxed, {});

@@ -16,6 +16,16 @@ std::vector<Size> all_indices(const Group& group) {
   return indices;
 }
 
+Group split_axis(const Group& group, int axis, const Size& outer, const Size& inner) {
+  std::vector<Axis> axes = group.axes;
+  axes[axis].extent = inner;
+  axes.insert(axes.begin() + axis, {outer, axes[axis].reduced});
+  std::vector<Size> positions = map(first_integers(count(axes)), [&](int i) { return variable(i, axes[i].extent); });
+  positions[axis] = positions[axis] * inner + positions[axis + 1];
+  positions.erase(positions.begin() + axis + 1);
+  return with_axes(group, axes, positions);
+}
+
 /// For (4 * i + j) / 20 with i < 30, splitting i into 6 x 5 leaves just the outer part.
 std::optional<Group> split_at_a_division(const Group& group) {
   std::optional<Group> result;
@@ -72,13 +82,15 @@ std::vector<int> memory_order(const Group& group, Facts& facts) {
   return order;
 }
 
-Group split_axis(const Group& group, int axis, const Size& outer, const Size& inner) {
+Group merge_axes(const Group& group, int outer, int inner) {
   std::vector<Axis> axes = group.axes;
-  axes[axis].extent = inner;
-  axes.insert(axes.begin() + axis, {outer, axes[axis].reduced});
+  const Size inner_extent = axes[inner].extent;
+  axes[inner].extent = inner_extent * axes[outer].extent;
+  axes.erase(axes.begin() + outer);
   std::vector<Size> positions = map(first_integers(count(axes)), [&](int i) { return variable(i, axes[i].extent); });
-  positions[axis] = positions[axis] * inner + positions[axis + 1];
-  positions.erase(positions.begin() + axis + 1);
+  positions.insert(positions.begin() + outer, 0);
+  positions[outer] = floor_div(positions[inner], inner_extent);
+  positions[inner] = mod(positions[inner], inner_extent);
   return with_axes(group, axes, positions);
 }
 

@@ -26,7 +26,7 @@ struct Cone {
   };
 
   std::map<std::size_t, Part> parts;
-  bool follows_reduction = false;
+  double reduction_results = 0;  // the elements of the largest reduction that it reads
 
   Part total() const {
     Part sum{};
@@ -44,6 +44,7 @@ struct Demand {
   int users = 0;
   NodeId region = -1;  // the last of the pointwise nodes that all its uses pass through
   bool is_materialized = false;
+  bool is_reduced = false;
 };
 
 class Chooser {
@@ -92,6 +93,7 @@ class Chooser {
       const bool same_region = family(node.op) == Family::pointwise && demand.region == own.region;
       demand.region = family(node.op) == Family::pointwise && (demand.users == 0 || same_region) ? own.region : operand;
       demand.is_materialized |= node.op == Op::materialize;
+      demand.is_reduced |= node.op == Op::reduce;
       if (same_region) continue;
       const double share = node.op == Op::concat ? elements(operand) / std::max(elements(id), 1.0) : 1;
       demand.elements += is_view ? own.elements * share : elements(operand);
@@ -108,21 +110,26 @@ class Chooser {
       for (const auto& [key, part] : cones_[operand].parts) {
         cone.parts[moves ? hash_all(key, id) : key] = {part.instructions, part.loaded_bytes * share};
       }
-      cone.follows_reduction |= cones_[operand].follows_reduction && elements(operand) == elements(id);
+      cone.reduction_results = std::max(cone.reduction_results, cones_[operand].reduction_results);
     }
     const int instructions = node.op == Op::apply ? info(static_cast<ScalarOp>(node.function)).cost : 0;
     if (node.op != Op::constant) cone.parts[id] = {instructions, 0};
     return cone;
   }
 
+  bool follows_reduction(NodeId id) { return cones_[id].reduction_results == elements(id); }
+
   bool is_cheaper_stored(NodeId id) {
     const Demand& demand = demands_[id];
     const double repeats = demand.elements / std::max(elements(id), 1.0);
-    if (family(graph_[id].op) != Family::pointwise || demand.region != id || repeats <= 1) return false;
+    if (family(graph_[id].op) != Family::pointwise || demand.region != id) return false;
+    // The losses of the rows are best worked out by the rows' own kernel, and not by the one that sums them.
+    if (demand.is_reduced && follows_reduction(id) && cones_[id].loads() > 2) return true;
+    if (repeats <= 1) return false;
     const auto [instructions, loaded_bytes] = cones_[id].total();
     if (repeats > demand.users) {
       // The reduction's own kernel can compute it once for each row.
-      if (cones_[id].follows_reduction) return true;
+      if (follows_reduction(id)) return true;
       const bool is_negligible = demand.users <= 2 && demand.elements * instructions < kWorthALaunch;
       return !is_negligible && (instructions > kCheapToBroadcast || cones_[id].loads() > 2);
     }
@@ -133,8 +140,8 @@ class Chooser {
 
   void store(NodeId id) {
     stored_[id] = true;
-    const bool follows_reduction = graph_[id].op == Op::reduce || cones_[id].follows_reduction;
-    cones_[id] = {{{static_cast<std::size_t>(id), {0, elements(id) * bytes(graph_[id].type.dtype)}}}, follows_reduction};
+    const bool is_per_row = graph_[id].op == Op::reduce || follows_reduction(id);
+    cones_[id] = {{{static_cast<std::size_t>(id), {0, elements(id) * bytes(graph_[id].type.dtype)}}}, is_per_row ? elements(id) : 0};
   }
 
   const Graph& graph_;

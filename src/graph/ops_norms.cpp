@@ -46,7 +46,7 @@ NormGradients normalize_backward(Value gradient, Value x, const Axes& axes, Mayb
 
   Value direction = weighted(incoming);
   if (!axes.empty()) {
-    const auto average = [&](Value part) { return sum_over(weighted(part), statistics_only) / element_count(standard, axes); };
+    const auto average = [&](Value part) { return sum_over(weighted(part), statistics_only) * (1 / element_count(standard, axes)); };
     direction = apply(ScalarOp::fma, {standard, -average(projected), mean ? direction - average(plain) : direction});
   }
   return {cast(direction * cast(rstd, standard.dtype()), x.dtype()), reshape(sum_over(projected, affine_only), affine),

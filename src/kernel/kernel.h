@@ -37,6 +37,7 @@ enum class Code : std::uint8_t {
   load,
   opaque,   // its operand, in a way that stops later stages from reusing what was derived from it
   shuffle,  // (value, thread): the value of that thread of the warp
+  warp_extreme,  // (value): the `max` or `min`, by `immediate`, of an int32 over the warp
   get,      // (variable)
 
   // From here on, instructions have effects.

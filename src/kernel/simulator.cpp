@@ -192,6 +192,12 @@ class Simulator {
       case Code::shuffle:
         if (warp.active != ~Threads{0}) bug("a shuffle that not all threads of the warp reach");
         return result([&](int thread, int) { return operand(0, static_cast<int>(operand(1, thread, 0).integer & (kWarp - 1)), 0); });
+      case Code::warp_extreme: {
+        if (warp.active != ~Threads{0}) bug("a warp reduction that not all threads of the warp reach");
+        Scalar extreme = operand(0, 0, 0);
+        each_thread(warp, [&](int thread) { extreme = evaluate(instruction.op(), to, extreme, operand(0, thread, 0)); });
+        return result([&](int, int) { return extreme; });
+      }
       default: return result([&](int t, int l) { return operand(0, t, l); });
     }
   }

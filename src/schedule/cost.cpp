@@ -15,6 +15,9 @@ constexpr int kMostReductions = 12;
 constexpr double kCoreBurst = 2.5;
 /// An access whose neighbouring lanes are far apart moves whole sectors for single elements.
 constexpr double kScatteredPenalty = 4;
+constexpr double kScrapPenalty = 2;
+/// Separate kernels read as much as one that reads its rows again, but share the work more evenly.
+constexpr double kRereadPenalty = 1.2;
 
 double traffic(const Group& group, const Device& device, Facts& facts) {
   const int inner = count(group.axes) - 1;
@@ -59,7 +62,8 @@ double estimate_time(const Group& group, const Device& device, Facts& facts) {
       blocks = static_cast<double>(facts.ceiling(tiling.tiles)) * tiling.cluster;
       reads_again = tiling.hold == Hold::cache;
     }
-    if (reads_again) bytes += held * (count(phases.sweeps) - 1);
+    if (reads_again) bytes += kRereadPenalty * held * (count(phases.sweeps) - 1);
+    if (reads_scraps(group, facts)) bytes *= kScrapPenalty;
     busy_share = std::min(1.0, blocks * kCoreBurst / device.cores);
   }
   return launches * device.launch_us + bytes / (device.bytes_per_us * busy_share);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "fuse/axes.h"
 #include "schedule/gpu_tiling.h"
 #include "schedule/skeletons.h"
 #include "schedule/sweeps.h"
@@ -29,12 +30,13 @@ Launch flat(Lowering& l) {
   const Walk walk(l.group, l.group.axes_where(false), lanes);
   // Threads come first: a small tensor is fastest spread over all of the device.
   const std::int64_t busy = static_cast<std::int64_t>(device.cores) * device.core_threads;
-  int unroll = packs_in_flight(l.group, lanes.count, l.facts);
+  // With no barrier to wait at, many light threads hide latency as well as fewer heavy ones.
+  int unroll = std::max(1, packs_in_flight(l.group, lanes.count, l.facts) / 2);
   while (unroll > 1 && walk.packs().is_constant() && walk.packs().offset() < busy * unroll) unroll /= 2;
   unroll = tuned("UNROLL", unroll);
-  const int threads = l.b.kernel.threads = tuned("THREADS", device.block_threads / 2);
+  const int threads = l.b.kernel.threads = tuned("PTHREADS", device.block_threads);
   const Size blocks = ceil_div(walk.packs(), threads * unroll);
-  const Size first = l.block(blocks) * unroll * threads + l.thread();
+  const Size first = (tuned("REVERSE", 0) ? blocks - 1 - l.block(blocks) : l.block(blocks)) * unroll * threads + l.thread();
   std::vector<Pack> packs = map(first_integers(unroll), [&](int i) {
     Pack pack = origin_of(l.group);
     walk.enter(pack, first + i * threads);
@@ -50,7 +52,7 @@ class Transposer {
  public:
   Transposer(Lowering& l, int other) : l_(l), group_(l.group), inner_(count(l.group.axes) - 1), other_(other) {
     const int threads = l.b.kernel.threads = l.device.block_threads;
-    const int area = threads * tuned("AREA", 16);
+    const int area = threads * tuned("AREA", 32);
     const int side = power_above(static_cast<std::int64_t>(std::sqrt(area)));
     const int other_most = power_above(l.facts.ceiling(group_.axes[other].extent));
     sides_[inner_] = std::min(power_above(l.facts.ceiling(group_.axes[inner_].extent)), std::max(side, area / other_most));
@@ -122,6 +124,19 @@ std::optional<int> transposed_axis(const Group& group, const Access& access, Fac
     if (stride_of(access.address, axis) == Size(1)) return axis;
   }
   return std::nullopt;
+}
+
+Group with_long_transposed_axis(const Group& group, Facts& facts) {
+  constexpr int kLongEnough = 64;
+  if (!group.axes_where(true).empty()) return group;
+  for (const Access& access : major_accesses(group, facts)) {
+    const std::optional<int> axis = transposed_axis(group, access, facts);
+    if (!axis || facts.ceiling(group.axes[*axis].extent) >= kLongEnough) continue;
+    for (int outer = 0; outer + 1 < count(group.axes); ++outer) {
+      if (stride_of(access.address, outer) == group.axes[*axis].extent) return merge_axes(group, outer, *axis);
+    }
+  }
+  return group;
 }
 
 Launch gpu_pointwise(Lowering& l) {

@@ -74,11 +74,12 @@ class ReductionSkeleton {
       }
     }
     load_batch(l_, sweep, packs);
+    if (t_.hold == Hold::shared && !sweep.keeps.empty() && tuned("PRE", 0) > 0) prefetch(batch(row, round + tuned("PRE", 0)));
     const States states = run_batch(l_, sweep, packs, carried, t_.along_rows);
     for (int i = 0; i < t_.unroll; ++i) {
-      for (const TermId id : sweep.column_sums) add_to_column_sum(id, i, packs[i]);
       for (const TermId id : recalls ? sweep.keeps : std::vector<TermId>{}) remember(id, round, i, l_.value(id, packs[i]));
     }
+    if (!sweep.column_sums.empty()) l_.when(row.conditions, [&] { add_to_column_sums(sweep, packs); });
     if (t_.holds_everything) held_ = packs;
     return states;
   }
@@ -127,7 +128,6 @@ class ReductionSkeleton {
     l_.loop(rounds(), [&](const Size& round) {
       std::vector<Pack> packs = batch(row, round);
       load_batch(l_, sweep, packs);
-      if (rounds() != 1 && tuned("AHEAD", 1) > 0) prefetch(batch(row, round + tuned("AHEAD", 1)));
       std::vector<Reg> values = map(first_integers(t_.unroll), [&](int i) { return scan_input(l_, scan, packs[i]); });
       Reg total = b_.get(carry);
       if (t_.along_rows) {
@@ -159,10 +159,13 @@ class ReductionSkeleton {
     }
   }
 
-  void add_to_column_sum(TermId id, int i, Pack& pack) {
-    const Reg sum = column_sums_.at({id, i});
-    const Reg more = b_.apply(ScalarOp::add, {b_.get(sum), l_.value(group_.terms[id].operands[0], pack)});
-    b_.set(sum, b_.select(l_.holds(pack.row->conditions), more, b_.get(sum)));
+  void add_to_column_sums(const Sweep& sweep, std::vector<Pack>& packs) {
+    for (const TermId id : sweep.column_sums) {
+      for (int i = 0; i < t_.unroll; ++i) {
+        const Reg sum = column_sums_.at({id, i});
+        b_.set(sum, b_.apply(ScalarOp::add, {b_.get(sum), l_.value(group_.terms[id].operands[0], packs[i])}));
+      }
+    }
   }
 
   void finish_column_sums(ColumnPartials& partials) {

@@ -9,6 +9,19 @@ constexpr int kMostSerialParts = 32;
 /// The places that rounds of a loop take turns in; only one outside a loop.
 int turns(const Size& round) { return round.is_constant() ? 1 : 2; }
 
+/// One instruction instead of five shuffles. A float takes part as an integer that sorts the same way.
+Reg warp_extreme(Builder& b, ScalarOp op, Reg value) {
+  const auto extreme = [&](Reg key) { return b.add({Code::warp_extreme, {DType::i32}, {key}, static_cast<int>(op)}); };
+  if (b.type(value).dtype == DType::i32) return extreme(value);
+  const auto flip_negatives = [&](Reg bits) {
+    const Reg sign = b.apply(ScalarOp::shr, {bits, b.like(bits, 31)});
+    return b.apply(ScalarOp::bit_xor, {bits, b.apply(ScalarOp::bit_and, {sign, b.like(bits, 0x7fffffff)})});
+  };
+  const Reg always_wins = b.constant(identity(op == ScalarOp::max ? ReduceOp::min : ReduceOp::max, DType::i32), DType::i32);  // a NaN again afterwards
+  const Reg key = b.select(b.apply(ScalarOp::ne, {value, value}), always_wins, flip_negatives(b.add({Code::bitcast, {DType::i32}, {value}})));
+  return b.add({Code::bitcast, {DType::f32}, {flip_negatives(extreme(key))}});
+}
+
 }  // namespace
 
 Team::Team(Lowering& l, const GpuTiling& tiling) : l_(l), b_(l.b), t_(tiling) {
@@ -36,9 +49,12 @@ void Team::synchronize(int cluster) {
   b_.add({cluster > 1 ? Code::cluster_wait : Code::barrier});
 }
 
-Spread Team::butterfly(int nearest, int farthest) {
+Spread Team::butterfly(int nearest, int farthest, bool repeats) {
   if (nearest > farthest) return {};
   return [=, this](ScalarOp op, Reg value) {
+    const bool has_instruction = l_.device.has_warp_extremes() && (op == ScalarOp::max || op == ScalarOp::min) &&
+                                 (b_.type(value) == Type{DType::i32} || b_.type(value) == Type{DType::f32});
+    if (has_instruction && nearest == 1 && (farthest == kWarp / 2 || repeats)) return warp_extreme(b_, op, value);
     const Reg self = b_.cast(l_.emit(thread), DType::i32);
     for (int distance = farthest; distance >= nearest; distance /= 2) {
       value = b_.apply(op, {value, b_.shuffle(value, b_.apply(ScalarOp::bit_xor, {self, b_.like(self, distance)}))});
@@ -71,7 +87,7 @@ States Team::combine_along_rows(const Reductions& reductions, States states, con
               t_.cluster > 1 ? b_.cast(l_.emit(lane), DType::i32) : kNone);
   synchronize(t_.cluster);
   const int readers = std::min(kWarp, static_cast<int>(std::bit_ceil(static_cast<unsigned>(parts))));
-  return merge_each(b_, reductions, {table.gather(mod(member, readers), readers, parts, column, {}, 1)}, butterfly(1, readers / 2));
+  return merge_each(b_, reductions, {table.gather(mod(member, readers), readers, parts, column, {}, 1)}, butterfly(1, readers / 2, true));
 }
 
 /// The block is `depth` rows of `width` threads. Each column of lanes gets one thread to merge it.

@@ -23,7 +23,8 @@ class Team {
   Size thread, member, slot, tile, part;
 
  private:
-  Spread butterfly(int nearest, int farthest);
+  /// Combines threads whose numbers differ in these bits. With `repeats`, the rest of the warp holds copies.
+  Spread butterfly(int nearest, int farthest, bool repeats = false);
   States combine_along_rows(const Reductions& reductions, States states, const Size& round);
   States combine_side_by_side(const Reductions& reductions, States states, int width, int depth, int cluster);
   Reg scan_warp(const Term& term, Reg value, int width, bool inclusive_of_self);

@@ -14,10 +14,13 @@ constexpr int kLeastRunBytes = 64;
 /// Up to this many elements a thread keeps every intermediate of its row, as float32.
 constexpr int kMostLooseElements = 32;
 /// The float32 column sums that one thread can carry beside its row.
-constexpr int kMostColumnSums = 32;
+constexpr int kMostColumnSums = 48;
 /// Rows shorter than this, whose length spoils wide accesses, are copied flat through shared memory.
 constexpr int kMostStagedBytes = 512;
 constexpr int kMostHeldPacks = 16;
+constexpr int kLeastSplitBatches = 4;
+/// Larger clusters leave multiprocessors unused, since they do not divide the chip evenly.
+constexpr int kPortableCluster = 8;
 
 int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 int power_above(int64_t n) { return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::clamp<int64_t>(n, 1, 1 << 30)))); }
@@ -46,9 +49,10 @@ class Tiler {
     if (phases_.column_sums > 0) keep_blocks_alive();
     else if (phases_.sweeps.size() == 1 && !scans_ && t_.staged.empty()) split_over_grid();
     const bool is_short = t_.hold == Hold::registers && t_.unroll * t_.lanes.count <= tuned("LOOSE", kMostLooseElements);
-    t_.holds_everything = is_short && t_.along_rows && t_.team <= kWarp && phases_.column_sums == 0;
+    t_.holds_everything = is_short && t_.along_rows && (phases_.column_sums == 0 ? t_.team <= kWarp : t_.unroll * t_.lanes.count <= tuned("LOOSECS", 8));
+    if (phases_.column_sums == 0) limit_registers();
     t_.pairs = tuned("PAIRS", !t_.holds_everything) != 0;
-    t_.blocks_per_core = tuned("BPC", t_.blocks_per_core);
+    if (tuned("REGS", 0) > 0) t_.blocks_per_core = std::clamp(65536 / (tuned("REGS", 0) * t_.threads()), 1, std::min(32, 2048 / t_.threads()));
     return t_;
   }
 
@@ -88,15 +92,15 @@ class Tiler {
     if (staged.empty() || is_wide || longest * widest > tuned("STAGE", kMostStagedBytes) * device_.held_bytes / 128) return;
     int row_bytes = 0;
     for (const Access& access : staged) row_bytes += static_cast<int>(longest) * bytes(access.dtype);
-    const int each = tuned("EACH", device_.held_bytes / 4);
+    const int each = tuned("EACH", device_.held_bytes / 8);
     const int team = power_above(divide_up(longest, each));
-    const int slots = tuned("THREADS", device_.block_threads) / team;
-    if (slots % (kGranule / 2) != 0 || row_bytes * slots > device_.shared_bytes / 3) return;
+    const int slots = std::max(kGranule / 2, tuned("THREADS", device_.block_threads / 2) / team);
+    if (slots * team > device_.most_block_threads || row_bytes * slots > device_.shared_bytes / 3) return;
     t_.staged = std::move(staged);
     t_.lanes = {};
     t_.team = team;
     t_.slots = slots;
-    t_.row_rounds = power_below(static_cast<int64_t>(tuned("TILEB", 64)) * device_.block_threads / (static_cast<int64_t>(row_bytes) * slots));
+    t_.row_rounds = power_below(static_cast<int64_t>(tuned("TILEB", 32)) * device_.block_threads / (static_cast<int64_t>(row_bytes) * slots));
   }
 
   void tile_rows() {
@@ -113,6 +117,7 @@ class Tiler {
     } else if (phases_.sweeps.size() > 1 || must_hold()) {
       hold_row(packs, spread);
     } else {
+      if (packs >= 16LL * device_.block_threads) t_.team = 2 * device_.block_threads;
       t_.team = tuned("TEAM", t_.team);
       t_.unroll = static_cast<int>(std::min<int64_t>(divide_up(packs, t_.team), in_flight_));
     }
@@ -129,37 +134,60 @@ class Tiler {
     t_.unroll = static_cast<int>(divide_up(packs, static_cast<int64_t>(t_.team) * t_.cluster));
   }
 
-  /// Tries registers, then shared memory, of a block and then of a cluster. `columns` threads sit side by side.
-  bool hold(int64_t packs, int columns) {
-    const int most_team = tuned("MOSTTEAM", device_.most_block_threads / 2) / columns;
-    const int64_t needed = divide_up(packs, most_held_packs());
-    const int most_cluster = tuned("MOSTCLUSTER", device_.most_cluster);
-    if (needed <= static_cast<int64_t>(most_team) * most_cluster && tuned("SHARED", 0) == 0) {
-      if (needed > most_team) t_.cluster = std::clamp(power_above(divide_up(needed, tuned("CTEAM", device_.block_threads) / columns)), t_.cluster, most_cluster);
-      t_.team = static_cast<int>(std::max<int64_t>(t_.team, divide_up(needed, t_.cluster)));
-      t_.team = t_.along_rows ? team_of(t_.team) : power_above(t_.team);
-      hold_in_registers(packs);
-      if (t_.along_rows && t_.team > kWarp) t_.team = std::max(kWarp, team_of(divide_up(packs, static_cast<int64_t>(t_.unroll) * t_.cluster)));
-      return true;
-    }
+  /// Spreads a row over up to `most_team` threads of each block, if their registers can take it.
+  bool fits_registers(int64_t packs, int most_team) {
+    const int64_t needed = divide_up(packs, static_cast<int64_t>(most_held_packs()) * t_.cluster);
+    if (needed > most_team) return false;
+    t_.team = t_.along_rows ? team_of(std::max<int64_t>(t_.team, needed)) : power_above(std::max<int64_t>(t_.team, needed));
+    hold_in_registers(packs);
+    if (t_.along_rows && t_.team > kWarp) t_.team = std::max(kWarp, team_of(divide_up(packs, static_cast<int64_t>(t_.unroll) * t_.cluster)));
+    return true;
+  }
+
+  /// A larger row waits in shared memory, of as few blocks as still leave room for two on a multiprocessor:
+  /// one loads while the other stores. `columns` threads sit side by side.
+  bool fits_shared(int64_t packs, int columns, int most_cluster) {
     const int64_t row_bytes = packs * pack_bytes() * columns;
-    const int64_t budget = device_.shared_bytes * 3LL / 4;
-    t_.team = most_team;
-    t_.unroll = in_flight_;
-    t_.cluster = std::min(power_above(divide_up(row_bytes, tuned("SHAREDB", device_.shared_bytes / 3))), most_cluster);
-    t_.rounds = divide_up(packs, static_cast<int64_t>(t_.team) * t_.cluster * t_.unroll);
-    const bool fits = t_.rounds * t_.unroll * t_.team * columns * pack_bytes() <= budget;
+    const int64_t states = t_.along_rows ? 0 : device_.shared_bytes / 8;
+    t_.cluster = std::min(power_above(divide_up(row_bytes, tuned("SHAREDB", device_.shared_bytes * 15 / 32) - states)), most_cluster);
+    const bool is_alone = row_bytes / t_.cluster + states > device_.shared_bytes / 2;
+    t_.team = tuned("STEAM", device_.block_threads * (is_alone ? 2 : 1)) / columns;
+    t_.unroll = in_flight_ * (t_.along_rows && row_bytes / t_.cluster > device_.shared_bytes / 3 ? 2 : 1);
+    t_.unroll = tuned("SUNROLL", t_.unroll);
+    const int64_t each = divide_up(packs, static_cast<int64_t>(t_.team) * t_.cluster);
+    t_.rounds = divide_up(each, t_.unroll);
+    t_.unroll = static_cast<int>(divide_up(each, t_.rounds));
+    const bool fits = t_.rounds * t_.unroll * t_.team * columns * pack_bytes() + states <= device_.shared_bytes * 7LL / 8;
     t_.hold = fits && phases_.held_bytes > 0 ? Hold::shared : Hold::cache;
-    t_.is_feasible = phases_.column_sums == 0;
     return fits;
   }
 
   void hold_row(int64_t packs, int64_t spread) {
-    if (spread >= 4LL * device_.block_threads && phases_.column_sums == 0) {
-      t_.cluster = std::min(power_below(spread / (2LL * device_.block_threads)), device_.most_cluster);
-    }
+    const int most_team = tuned("MOSTTEAM", device_.most_block_threads / 2);
+    const int portable_cluster = tuned("MOSTCLUSTER", std::min(device_.most_cluster, kPortableCluster));
     t_.team = tuned("TEAM", t_.team);
-    hold(packs, 1);
+    if (phases_.column_sums > 0) {
+      // The sums fill the registers, so the team takes the fewest packs that leave no thread idle.
+      if (packs % kWarp == 0 && packs <= most_team / 2 && tuned("THIN", 1)) t_.team = static_cast<int>(packs);
+      while (!(t_.is_feasible = fits_registers(packs, most_team)) && t_.cluster < portable_cluster) t_.cluster *= 2;
+      return;
+    }
+    if (spread >= 4LL * device_.block_threads) {  // few long rows, for which latency is all that counts
+      t_.cluster = std::min(power_below(spread / (2LL * device_.block_threads)), portable_cluster);
+      if (fits_registers(packs, device_.most_block_threads)) return;
+    }
+    if (!fits_registers(packs, most_team)) fits_shared(packs, 1, device_.most_cluster);
+  }
+
+  /// Left alone, the assembler spends registers that would have bought another block.
+  void limit_registers() {
+    constexpr int kMostLightTerms = 48;
+    constexpr int kWorkingRegisters = 28;
+    constexpr int kRegistersPerThreadSlot = 32;
+    const bool is_light = count(group_.terms) <= kMostLightTerms && std::ranges::count(group_.terms, DType::f64, &Term::dtype) == 0;
+    if (t_.hold != Hold::registers || t_.holds_everything || !t_.along_rows || !is_light) return;
+    const int registers = static_cast<int>(divide_up(kWorkingRegisters + t_.unroll * pack_bytes() / 4, 8) * 8);
+    t_.blocks_per_core = std::clamp(device_.core_threads * kRegistersPerThreadSlot / (registers * t_.threads()), 1, 16);
   }
 
   void narrow_until_states_fit() {
@@ -182,31 +210,46 @@ class Tiler {
       t_.slots = std::clamp(power_above(columns / device_.cores), kWarp, threads);
     } else if (phases_.sweeps.size() > 1) {
       t_.slots = std::max(run, 1);
-      if (!hold(packs, t_.slots) && t_.slots * t_.lanes.count * element_bytes > kLeastRunBytes) hold(packs, t_.slots /= 2);
+      if (!fits_registers(packs, threads / t_.slots)) {
+        if (t_.slots * t_.lanes.count * element_bytes > kLeastRunBytes && tuned("HALVE", 1)) t_.slots /= 2;
+        t_.is_feasible = fits_shared(packs, t_.slots, std::min(device_.most_cluster, kPortableCluster));
+      }
       t_.slots = std::max(t_.slots, threads / t_.team);
+    } else if (packs * run <= static_cast<int64_t>(tuned("STRIP", 16)) * threads && packs >= 4LL * in_flight_ && columns < 4LL * device_.cores * run) {
+      // A small tensor is done sooner in narrow strips than with a second trip through memory.
+      t_.slots = std::max(run, 1);
+      t_.team = std::min(2 * threads / t_.slots, power_above(divide_up(packs, in_flight_)));
+      t_.unroll = static_cast<int>(std::min<int64_t>(divide_up(packs, t_.team), 2LL * in_flight_));
     } else {
       const int64_t useful = std::min(divide_up(packs, in_flight_), divide_up(busy_threads(), columns));
+      const int block = tuned("CTHREADS", useful * kWarp > threads ? 2 * threads : threads);
       // Narrow tensors take whole rows, so that a block reads one consecutive run.
       const int widest = tuned("COLS", kWarp);
-      t_.slots = columns <= 2LL * widest && columns <= threads ? static_cast<int>(columns) : widest;
-      t_.team = std::min(threads / t_.slots, power_above(useful));
-      if (columns > t_.slots) t_.slots = std::max(t_.slots, threads / t_.team);
+      t_.slots = columns <= 2LL * widest && columns <= block ? static_cast<int>(columns) : widest;
+      t_.team = std::min(block / t_.slots, power_above(useful));
+      if (columns > t_.slots) t_.slots = std::max(t_.slots, block / t_.team);
+      t_.unroll = tuned("CUNROLL", static_cast<int>(std::min<int64_t>(packs, std::max(in_flight_, 4))));
     }
   }
 
   /// Few rows: enough blocks to fill the device take a part each, and the last to finish combines them.
   void split_over_grid() {
     const int64_t batch = static_cast<int64_t>(t_.team) * t_.unroll;
-    const int64_t blocks = busy_threads() * tuned("FILL", 100) / 100 / t_.threads();
     // A part must be worth the trip through memory.
-    const Size splits = min(floor_div(blocks, t_.tiles), floor_div(row_packs_, batch * tuned("MINROUNDS", 2)));
-    if (!facts_.less(row_packs_, 8 * batch) && facts_.less(1, splits)) t_.splits = splits;
+    if (facts_.less(row_packs_, kLeastSplitBatches * batch)) return;
+    const Size batches = ceil_div(row_packs_, batch);
+    Size splits = min(floor_div(busy_threads() * tuned("FILL", 100) / 100 / t_.threads(), t_.tiles), batches);
+    // A kernel that only reads needs no more than one block on nearly every multiprocessor, and fewer parts end sooner.
+    const Size one_each = floor_div(device_.cores, t_.tiles);
+    if (t_.tiles.is_constant() && phases_.sweeps[0].stores.empty() && tuned("ONE", 1) && (one_each * t_.tiles).offset() * 10 >= device_.cores * 9LL) splits = min(one_each, batches);
+    if (facts_.less(1, splits)) t_.splits = splits;
     if (const int cluster = tuned("CLUSTER", 1); cluster > 1) t_.splits = 1, t_.cluster = cluster;
+    if (const Size each = ceil_div(row_packs_, t_.parts() * t_.team); each.is_constant() && each.offset() <= 3LL * t_.unroll && tuned("ONCE", 1)) t_.unroll = static_cast<int>(each.offset());
   }
 
   /// Long-lived blocks walk many rows, so that few partial column sums reach memory.
   void keep_blocks_alive() {
-    t_.blocks_per_core = std::max(1, tuned("ALIVE", device_.core_threads / 4) / t_.threads());
+    t_.blocks_per_core = std::max(1, tuned("ALIVE", device_.core_threads / (t_.unroll == 1 ? 2 : 4)) / t_.threads());
     t_.tiles = min(t_.tiles, std::max(1, device_.cores * t_.blocks_per_core / t_.cluster));
     t_.row_rounds = ceil_div(kept_packs_, t_.tiles * t_.slots);
   }

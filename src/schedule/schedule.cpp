@@ -32,7 +32,11 @@ Group finish_column_sums(const Group& group, const ColumnPartials& partials, Fac
 }  // namespace
 
 std::vector<Launch> schedule(const Group& group, std::vector<Buffer>& buffers, const Device& device, Facts& facts) {
-  const Group prepared = device.is_gpu ? with_known_alignment(group, facts) : sweep_last_axis(group, device, facts);
+  const auto is_large = [&] { return footprint(group, major_accesses(group, facts)[0], facts) > device.bytes_per_us * device.launch_us / 4; };
+  if (const auto stages = reads_scraps(group, facts) && is_large() ? in_two_stages(group, buffers, facts) : std::nullopt) {
+    return {schedule(stages->first, buffers, device, facts).at(0), schedule(stages->second, buffers, device, facts).at(0)};
+  }
+  const Group prepared = device.is_gpu ? with_known_alignment(with_long_transposed_axis(group, facts), facts) : sweep_last_axis(group, device, facts);
   Lowering lowering(prepared, buffers, device, facts);
   ColumnPartials partials;
   std::vector<Launch> launches;

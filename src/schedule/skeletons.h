@@ -9,6 +9,14 @@ Launch gpu_pointwise(Lowering& l);
 /// The axis along which a load is consecutive, if the group is to transpose it through shared memory.
 std::optional<int> transposed_axis(const Group& group, const Access& access, Facts& facts);
 
+/// The group with a short transposed axis merged into its neighbour, so that tiles are full.
+Group with_long_transposed_axis(const Group& group, Facts& facts);
+
+/// Whether the group's reduced elements lie in short runs, with kept ones in between.
+bool reads_scraps(const Group& group, Facts& facts);
+/// Such a group as a reduction of columns and one of their results, if its reductions allow that.
+std::optional<std::pair<Group, Group>> in_two_stages(const Group& group, std::vector<Buffer>& buffers, Facts& facts);
+
 /// Where a kernel leaves its partial column sums: for each such term, `rows` rows of the reduced axes.
 struct ColumnPartials {
   Size rows;

@@ -39,17 +39,20 @@ class Merger {
 
   State moments() const {
     const auto mean_of = [&](Reg sum, Reg n) {
-      return b_.apply(ScalarOp::mul, {sum, b_.apply(ScalarOp::div, {b_.like(n, 1), b_.apply(ScalarOp::fmax, {n, b_.like(n, 1)})})});
+      return b_.apply(ScalarOp::mul, {sum, b_.apply(ScalarOp::quick_reciprocal, {b_.apply(ScalarOp::fmax, {n, b_.like(n, 1)})})});
     };
     const Reg sum = fold(ScalarOp::add, 0);
     const Reg n = fold(ScalarOp::add, 1);
     const Reg mean = mean_of(sum, n);
-    return {sum, n, fold(ScalarOp::add, [&](const State& part) {
-              const bool is_element = part[2] == kNone;
-              const Reg distance = b_.apply(ScalarOp::sub, {is_element ? part[0] : mean_of(part[0], part[1]), mean});
-              const Reg weighted = b_.apply(ScalarOp::mul, {distance, part[1]});
-              return is_element ? b_.apply(ScalarOp::mul, {weighted, distance}) : b_.apply(ScalarOp::fma, {weighted, distance, part[2]});
-            })};
+    Reg squares = kNone;
+    for (const State& part : parts_) {
+      const bool is_element = part[2] == kNone;
+      const Reg distance = b_.apply(ScalarOp::sub, {is_element ? part[0] : mean_of(part[0], part[1]), mean});
+      const Reg weighted = b_.apply(ScalarOp::mul, {distance, part[1]});
+      if (!is_element) squares = squares == kNone ? part[2] : b_.apply(ScalarOp::add, {squares, part[2]});
+      squares = squares == kNone ? b_.apply(ScalarOp::mul, {weighted, distance}) : b_.apply(ScalarOp::fma, {weighted, distance, squares});
+    }
+    return {sum, n, spread_ ? spread_(ScalarOp::add, squares) : squares};
   }
 
   /// One rescale serves all the parts, so each element costs one exponential and not two.

@@ -1,10 +1,13 @@
 #include "schedule/sweeps.h"
+#include "schedule/tuned.h"
 
 namespace braze {
 namespace {
 
 /// Rounds that add into one accumulator. The error of a sum grows with this, not with its length.
 constexpr std::int64_t kBlockOfRounds = 64;
+/// A merge looks at its elements twice, so they all need a register. More of them share the cost of a rescale.
+constexpr int kMostMergedElements = 16;
 /// Partial results that one thread asks for at a time.
 constexpr std::int64_t kPartsInFlight = 8;
 
@@ -62,12 +65,17 @@ States run_batch(Lowering& l, const Sweep& sweep, std::span<Pack> packs, const S
       return element_state(b, reduction, operands, l.holds(inside));
     }));
   }
-  if (fold_lanes) {
-    elements = {merge_each(b, sweep.reductions, elements, [&](ScalarOp op, Reg value) { return b.fold_lanes(op, b.splat(value, packs[0].lanes)); })};
-    if (carried.empty()) return elements[0];
+  const int lanes = packs[0].lanes;
+  const Spread across_lanes = [&](ScalarOp op, Reg value) { return b.fold_lanes(op, b.splat(value, lanes)); };
+  const int at_once = std::max(tuned("MERGED", kMostMergedElements) / lanes, fold_lanes ? 1 : 4);
+  States states = carried;
+  for (int first = 0; first < count(elements); first += at_once) {
+    std::vector<States> parts(elements.begin() + first, elements.begin() + std::min(first + at_once, count(elements)));
+    if (fold_lanes) parts = {merge_each(b, sweep.reductions, parts, across_lanes)};
+    if (!states.empty()) parts.push_back(states);
+    states = fold_lanes && parts.size() == 1 ? parts[0] : merge_each(b, sweep.reductions, parts);
   }
-  elements.push_back(carried);
-  return merge_each(b, sweep.reductions, elements);
+  return states;
 }
 
 void finish_reductions(Lowering& l, const Reductions& reductions, const States& states, Pack& row) {
