@@ -84,12 +84,11 @@ std::vector<std::int64_t> bind_symbols(const Graph& graph, std::span<const Argum
 std::vector<Buffer> lay_out_inputs(const Graph& graph, const Options& options, Facts& facts) {
   std::vector<Buffer> buffers;
   int next_symbol = graph.symbol_count();
-  const auto settled = [&](const Shape& sizes) { return map(sizes, [&](const Size& size) { return facts.settle(size); }); };
   for (const NodeId id : graph.inputs()) {
     const Node& node = graph[id];
-    Buffer& buffer = buffers.emplace_back(Buffer{{node.type.dtype, settled(node.type.shape), node.type.place}, Shape(node.type.rank())});
+    Buffer& buffer = buffers.emplace_back(Buffer{node.type, Shape(node.type.rank())});
     const Shape& shape = buffer.type.shape;
-    const Shape stated = settled(node.sizes);
+    const Shape& stated = node.sizes;
     const Shape actual = map(shape, [&](const Size&) { return Size::symbol(next_symbol++); });
     const Size offset = Size::symbol(next_symbol++);
     if (facts.equal(product(shape), 0)) continue;

@@ -10,7 +10,7 @@ namespace braze {
 /// Checks the arguments against the graph, and gives every symbol its value.
 std::vector<std::int64_t> bind_symbols(const Graph& graph, std::span<const Argument> inputs, Integers integers);
 
-/// The inputs' buffers, with strides that follow from their sizes wherever the facts allow.
+/// The buffers of a specialized graph's inputs, with strides that follow from their sizes wherever the facts allow.
 std::vector<Buffer> lay_out_inputs(const Graph& graph, const Options& options, Facts& facts);
 
 /// Refuses a call in which an input that the graph writes to shares memory with another.

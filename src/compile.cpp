@@ -55,7 +55,7 @@ void schedule_groups(Compilation& c) {
     const auto* group = std::get_if<Group>(&step);
     if (group == nullptr) continue;
     launches = schedule(*group, c.steps.buffers, devices(group->place), c.facts);
-    for (Launch& launch : launches) launch.kernel.name = kernel_name(c.graph, *group) + (&launch == launches.data() ? "" : "_finish");
+    for (Launch& launch : launches) launch.kernel.name = kernel_name(c.graph, *group) + (&launch == launches.data() ? "" : "_" + std::to_string(&launch - launches.data() + 1));
   }
 }
 
@@ -92,8 +92,8 @@ struct Stage {
 };
 
 constexpr std::array kStages{
-    Stage{"graph", [](Compilation& c) { c.inputs = lay_out_inputs(c.graph, c.options, c.facts); }, show_graph},
-    Stage{"specialize", [](Compilation& c) { c.graph = specialize(c.graph, c.facts); }, show_graph},
+    Stage{"graph", [](Compilation&) {}, show_graph},
+    Stage{"specialize", [](Compilation& c) { c.graph = specialize(c.graph, c.facts), c.inputs = lay_out_inputs(c.graph, c.options, c.facts); }, show_graph},
     Stage{"one_hot_sums", [](Compilation& c) { c.graph = sum_one_hot_rows(simplify(c.graph)); }, show_graph},
     Stage{"simplify", [](Compilation& c) { c.graph = simplify(c.graph); }, show_graph},
     Stage{"place", [](Compilation& c) { c.graph = place_in_memory(c.graph, map(c.inputs, [](const Buffer& input) { return input.strides; }), c.facts); }, show_graph},

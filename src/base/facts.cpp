@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <limits>
+#include <numeric>
 
 namespace braze {
 namespace {
@@ -50,10 +51,21 @@ std::int64_t Facts::fix(const Size& size) {
   return value;
 }
 
+void Facts::note_even_divisions(const Size& size) {
+  for_each_atom(size, [&](const Atom& atom) {
+    const Atom* symbol = atom.kind == Atom::Kind::floor_div && atom.right.is_constant() ? sole_atom(atom.left) : nullptr;
+    if (symbol == nullptr || !symbol->is_leaf() || !divisible(atom.left, atom.right.offset())) return;
+    std::int64_t& divisor = divisors_.try_emplace(symbol->id, 1).first->second;
+    divisor = std::lcm(divisor, atom.right.offset());
+  });
+}
+
 Size Facts::settle(const Size& size) {
   return substitute(size, [&](const Atom& leaf) -> std::optional<Size> {
     const Size symbol = Size::symbol(leaf.id);
-    return less(symbol, 2) ? std::optional<Size>(fix(symbol)) : std::nullopt;
+    if (less(symbol, 2)) return fix(symbol);
+    const auto divisor = divisors_.find(leaf.id);
+    return divisor == divisors_.end() ? std::nullopt : std::optional(floor_div(symbol, divisor->second) * divisor->second);
   });
 }
 

@@ -28,7 +28,9 @@ class Facts {
   std::int64_t ceiling(const Size& size);
   /// The exact value, which every later call must then share.
   std::int64_t fix(const Size& size);
-  /// `size` with every symbol below 2 replaced by its value.
+  /// Looks for divisions of a symbol in `size` that come out even.
+  void note_even_divisions(const Size& size);
+  /// `size` with every symbol below 2 replaced by its value, and one that divides evenly by 4 with 4 * (s / 4).
   Size settle(const Size& size);
 
   const std::vector<Fact>& recorded() const { return recorded_; }
@@ -37,6 +39,7 @@ class Facts {
   void record(const Size& size, std::int64_t low, std::int64_t high);
 
   std::vector<std::int64_t> symbols_;
+  std::unordered_map<int, std::int64_t> divisors_;
   std::vector<Fact> recorded_;
   std::unordered_map<Size, int, boost::hash<Size>> positions_;
 };

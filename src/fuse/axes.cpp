@@ -16,16 +16,6 @@ std::vector<Size> all_indices(const Group& group) {
   return indices;
 }
 
-Group split_axis(const Group& group, int axis, const Size& outer, const Size& inner) {
-  std::vector<Axis> axes = group.axes;
-  axes[axis].extent = inner;
-  axes.insert(axes.begin() + axis, {outer, axes[axis].reduced});
-  std::vector<Size> positions = map(first_integers(count(axes)), [&](int i) { return variable(i, axes[i].extent); });
-  positions[axis] = positions[axis] * inner + positions[axis + 1];
-  positions.erase(positions.begin() + axis + 1);
-  return with_axes(group, axes, positions);
-}
-
 /// For (4 * i + j) / 20 with i < 30, splitting i into 6 x 5 leaves just the outer part.
 std::optional<Group> split_at_a_division(const Group& group) {
   std::optional<Group> result;
@@ -80,6 +70,16 @@ std::vector<int> memory_order(const Group& group, Facts& facts) {
     std::rotate(order.begin() + target, order.begin() + i, order.begin() + i + 1);
   }
   return order;
+}
+
+Group split_axis(const Group& group, int axis, const Size& outer, const Size& inner) {
+  std::vector<Axis> axes = group.axes;
+  axes[axis].extent = inner;
+  axes.insert(axes.begin() + axis, {outer, axes[axis].reduced});
+  std::vector<Size> positions = map(first_integers(count(axes)), [&](int i) { return variable(i, axes[i].extent); });
+  positions[axis] = positions[axis] * inner + positions[axis + 1];
+  positions.erase(positions.begin() + axis + 1);
+  return with_axes(group, axes, positions);
 }
 
 Group merge_axes(const Group& group, int outer, int inner) {

@@ -11,6 +11,8 @@ std::vector<int> memory_order(const Group& group, Facts& facts);
 /// and merges neighbours that every address steps through as one.
 Group tidy_axes(Group group, Facts& facts);
 
+/// Axis `axis` as two, of which the second has the extent `inner`.
+Group split_axis(const Group& group, int axis, const Size& outer, const Size& inner);
 /// Two axes as one, in the place of `inner`. Addresses that do not step through them as one will divide.
 Group merge_axes(const Group& group, int outer, int inner);
 

@@ -32,6 +32,10 @@ std::string describe(const Term& term) {
 
 }  // namespace
 
+std::vector<Size> Group::positions() const {
+  return map(first_integers(count(axes)), [&](int axis) { return position(axis); });
+}
+
 std::vector<int> Group::axes_where(bool reduced) const {
   std::vector<int> which = first_integers(count(axes));
   std::erase_if(which, [&](int axis) { return axes[axis].reduced != reduced; });
@@ -52,6 +56,11 @@ TermId TermTable::add(Term term) {
   }
   group_.terms.push_back(std::move(term));
   return seen_.emplace(hash, count(group_.terms) - 1)->second;
+}
+
+TermId TermTable::apply(ScalarOp op, std::vector<TermId> operands) {
+  const DType dtype = result_dtype(op, group_.terms[operands.back()].dtype);
+  return add({.kind = Kind::apply, .dtype = dtype, .operands = std::move(operands), .function = static_cast<int>(op)});
 }
 
 std::vector<TermId> lookups_in(const Size& index) {
@@ -169,7 +178,7 @@ Group with_axes(const Group& group, std::vector<Axis> axes, const std::vector<Si
 }
 
 Group without_unused_terms(const Group& group) {
-  return with_axes(group, group.axes, map(first_integers(count(group.axes)), [&](int axis) { return group.position(axis); }));
+  return with_axes(group, group.axes, group.positions());
 }
 
 std::string to_text(const Group& group) {

@@ -70,8 +70,11 @@ struct Group {
   std::vector<Term> terms;  // operands first; a lookup's id is a term's
   std::vector<Store> stores;
   std::vector<NodeId> nodes;  // for reports
+  /// Set by a GPU schedule that cuts an axis unevenly: only the points where this is at least 0 exist.
+  std::optional<Size> end{};
 
   Size position(int axis) const { return variable(axis, axes[axis].extent); }
+  std::vector<Size> positions() const;
   std::vector<int> axes_where(bool reduced) const;
   Shape extents(const std::vector<int>& which) const;
   bool has(Term::Kind kind) const;
@@ -83,6 +86,7 @@ class TermTable {
  public:
   explicit TermTable(Group& group) : group_(group) {}
   TermId add(Term term);
+  TermId apply(ScalarOp op, std::vector<TermId> operands);
 
  private:
   Group& group_;

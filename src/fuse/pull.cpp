@@ -17,7 +17,7 @@ Puller::Puller(const Graph& graph, const std::vector<std::optional<View>>& homes
                Facts& facts, Place place, const Shape& extents)
     : group{place, map(extents, [](const Size& extent) { return Axis{extent}; }), {}, {}, {}},
       graph_(graph), homes_(homes), buffers_(buffers), facts_(facts),
-      whole_(map(first_integers(count(extents)), [&](int axis) { return group.position(axis); })) {}
+      whole_(group.positions()) {}
 
 Size Puller::address(const View& view, const Index& index) const {
   return buffers_[view.buffer].offset + view.offset + dot(index, view.strides);
@@ -132,8 +132,7 @@ TermId Puller::select_piece(const Node& node, const Index& index, const std::vec
   TermId result = choices.back().first;
   for (int i = count(choices) - 2; i >= 0; --i) {
     const TermId test = table_.add({.kind = Kind::test, .dtype = DType::boolean, .index = choices[i].second});
-    result = table_.add({.kind = Kind::apply, .dtype = node.type.dtype, .operands = {test, choices[i].first, result},
-                         .function = static_cast<int>(ScalarOp::select)});
+    result = table_.apply(ScalarOp::select, {test, choices[i].first, result});
   }
   return result;
 }

@@ -11,6 +11,7 @@ namespace {
 /// These bound the depth of recursion, and what one expression adds to a kernel.
 constexpr std::size_t kMostInlinedNodes = 192;
 constexpr int kMostInlinedLoads = 40;
+constexpr std::size_t kMostScalarNodes = 24;
 /// Instructions that can be repeated for each element of a kernel while memory still sets its speed.
 constexpr int kCheapToRepeat = 48;
 /// The same for a broadcast value, whose consumer may read little else.
@@ -27,6 +28,7 @@ struct Cone {
 
   std::map<std::size_t, Part> parts;
   double reduction_results = 0;  // the elements of the largest reduction that it reads
+  bool is_uniform = false;
 
   Part total() const {
     Part sum{};
@@ -112,7 +114,9 @@ class Chooser {
       }
       cone.reduction_results = std::max(cone.reduction_results, cones_[operand].reduction_results);
     }
-    const int instructions = node.op == Op::apply ? info(static_cast<ScalarOp>(node.function)).cost : 0;
+    // A thread works out what is the same everywhere once, however many elements it handles.
+    cone.is_uniform = elements(id) == 1 || (node.op != Op::iota && node.op != Op::concat && std::ranges::all_of(node.operands, [&](NodeId operand) { return cones_[operand].is_uniform; }));
+    const int instructions = node.op == Op::apply && !cone.is_uniform ? info(static_cast<ScalarOp>(node.function)).cost : 0;
     if (node.op != Op::constant) cone.parts[id] = {instructions, 0};
     return cone;
   }
@@ -126,6 +130,7 @@ class Chooser {
     // The losses of the rows are best worked out by the rows' own kernel, and not by the one that sums them.
     if (demand.is_reduced && follows_reduction(id) && cones_[id].loads() > 2) return true;
     if (repeats <= 1) return false;
+    if (elements(id) == 1 && !follows_reduction(id)) return cones_[id].parts.size() > kMostScalarNodes;
     const auto [instructions, loaded_bytes] = cones_[id].total();
     if (repeats > demand.users) {
       // The reduction's own kernel can compute it once for each row.
@@ -141,7 +146,7 @@ class Chooser {
   void store(NodeId id) {
     stored_[id] = true;
     const bool is_per_row = graph_[id].op == Op::reduce || follows_reduction(id);
-    cones_[id] = {{{static_cast<std::size_t>(id), {0, elements(id) * bytes(graph_[id].type.dtype)}}}, is_per_row ? elements(id) : 0};
+    cones_[id] = {{{static_cast<std::size_t>(id), {0, elements(id) > 1 ? elements(id) * bytes(graph_[id].type.dtype) : 0}}}, is_per_row ? elements(id) : 0, elements(id) == 1};
   }
 
   const Graph& graph_;

@@ -52,12 +52,32 @@ std::optional<Reg> Builder::simplify(ScalarOp op, const std::vector<Reg>& operan
 Reg Builder::apply(ScalarOp op, std::vector<Reg> operands) {
   const DType dtype = type(operands.back()).dtype;
   if (is_half(dtype) && op != ScalarOp::select && !(is_exact_in_half(op) && device_.computes_in(dtype))) {
-    return cast(apply(op, map(operands, [&](Reg operand) { return cast(operand, DType::f32); })), result_dtype(op, dtype));
+    for (Reg& operand : operands) operand = cast(operand, DType::f32);
+    if (op == ScalarOp::div && device_.is_gpu) return cast(divide_halves(operands[0], operands[1], dtype), dtype);
+    return cast(apply(op, operands), result_dtype(op, dtype));
   }
   const int lanes = std::ranges::max(map(operands, [&](Reg operand) { return type(operand).lanes; }));
   if (const std::optional<Reg> simpler = simplify(op, operands)) return splat(*simpler, lanes);
   for (int i = op == ScalarOp::select ? 1 : 0; i < count(operands); ++i) operands[i] = splat(operands[i], lanes);
   return add({Code::apply, {result_dtype(op, dtype), lanes}, std::move(operands), static_cast<int>(op)});
+}
+
+/// A float32 quotient that rounds to the same 16 bits as IEEE division, which on a GPU is a branchy
+/// subroutine. No quotient of two bfloat16 values lies within 2^-17 of a tie, or of float16 within 2^-23.
+Reg Builder::divide_halves(Reg a, Reg b, DType dtype) {
+  const auto times = [&](Reg x, Reg y) { return apply(ScalarOp::mul, {x, y}); };
+  if (dtype == DType::bf16) {  // the quick reciprocal flushes what is tiny or huge
+    const Reg size = apply(ScalarOp::abs, {b});
+    const Reg scale = select(apply(ScalarOp::lt, {size, like(b, 0x1p-100)}), like(b, 0x1p40), select(apply(ScalarOp::lt, {like(b, 0x1p100), size}), like(b, 0x1p-40), like(b, 1)));
+    b = times(b, scale);
+    a = times(a, scale);
+  }
+  const Reg reciprocal = apply(ScalarOp::quick_reciprocal, {b});
+  const Reg quotient = times(a, reciprocal);
+  // One correction, which also settles exact ties. Zeros and infinities must come through it as they are.
+  const Reg error = apply(ScalarOp::fma, {apply(ScalarOp::neg, {quotient}), b, a});
+  const Reg corrected = apply(ScalarOp::fma, {error, reciprocal, quotient});
+  return select(apply(ScalarOp::lt, {like(b, 0), apply(ScalarOp::abs, {corrected})}), corrected, quotient);
 }
 
 Reg Builder::cast(Reg value, DType dtype) {

@@ -49,6 +49,7 @@ class Builder {
 
  private:
   std::optional<Reg> simplify(ScalarOp op, const std::vector<Reg>& operands);
+  Reg divide_halves(Reg a, Reg b, DType dtype);
   void scoped(Instruction opening, const std::function<void(Reg)>& body);
 
   const Device& device_;

@@ -36,6 +36,10 @@ NodeId drop_degenerate(Graph& graph, Node node, Facts& facts) {
 
 Graph specialize(const Graph& graph, Facts& facts) {
   for (NodeId id = 0; id < graph.size(); ++id) check(graph, graph[id], graph.origin(id), &facts);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].op != Op::reshape) continue;
+    for (const Size& extent : graph[id].type.shape) facts.note_even_divisions(extent);
+  }
   return rebuild(graph, [&](Graph& result, Node node, NodeId) {
     for (Size& size : node.type.shape) size = facts.settle(size);
     for (Size& size : node.sizes) size = facts.settle(size);

@@ -53,7 +53,8 @@ double estimate_time(const Group& group, const Device& device, Facts& facts) {
   if (phases.sweeps.size() > 1 || phases.column_sums > 0) {
     // Such a kernel cannot split its rows freely, and may have to read them again.
     auto blocks = static_cast<double>(facts.ceiling(product(group.extents(group.axes_where(false)))));
-    const double row_bytes = phases.held_bytes * static_cast<double>(facts.ceiling(product(group.extents(group.axes_where(true)))));
+    const auto row_elements = static_cast<double>(facts.ceiling(product(group.extents(group.axes_where(true)))));
+    const double row_bytes = phases.held_bytes * row_elements;
     const double held = blocks * row_bytes;
     bool reads_again = row_bytes > static_cast<double>(device.cache_bytes);
     if (device.is_gpu) {
@@ -61,6 +62,8 @@ double estimate_time(const Group& group, const Device& device, Facts& facts) {
       if (!tiling.is_feasible) return kNever;
       blocks = static_cast<double>(facts.ceiling(tiling.tiles)) * tiling.cluster;
       reads_again = tiling.hold == Hold::cache;
+      const double columns = row_elements * phases.column_sums * sizeof(float);
+      bytes += 2 * columns * static_cast<double>(facts.ceiling(tiling.tiles));  // the partial sums, out and back
     }
     if (reads_again) bytes += kRereadPenalty * held * (count(phases.sweeps) - 1);
     if (reads_scraps(group, facts)) bytes *= kScrapPenalty;

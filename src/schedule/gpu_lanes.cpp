@@ -10,6 +10,8 @@ namespace {
 constexpr int kWideEnough = 8;
 /// A window wastes one pack of each row, so the row must have several.
 constexpr int kLeastWindowPacks = 6;
+/// From here on, few warps meet the edge of a row.
+constexpr int kLeastLongRowPacks = 64;
 /// Loads in flight for each thread. Fewer leave memory idle; more cost registers, and so threads.
 constexpr int kBytesInFlight = 64;
 constexpr int kMostPacksInFlight = 16;
@@ -87,12 +89,15 @@ Lanes choose_lanes(const Group& group, Facts& facts, bool may_shift) {
   const bool can_shift = may_shift && lookups_in(anchor->address).empty();
   const int window_packs = tuned("WINDOW", kLeastWindowPacks);
   if (aligned == full || (aligned * bytes(anchor->dtype) >= kWideEnough && (!can_shift || extent < 64LL * full))) return {aligned};
-  if (can_shift && extent >= static_cast<std::int64_t>(window_packs) * full) return {full, Lanes::Fit::window, anchor->address};
-  if (can_shift && group.axes_where(true).empty() && anchor->is_store) {
-    const Shape extents = group.extents(first_integers(inner + 1));
-    const Size dense = dot(map(first_integers(inner + 1), [&](int axis) { return group.position(axis); }), row_major_strides(extents));
-    if (anchor->address == dense) return {full, Lanes::Fit::flat};
+  if (can_shift && inner > 0 && group.axes_where(true).empty() && anchor->is_store) {
+    // Flat lanes have no edges, but some span two rows, so what is constant along a row is no longer a scalar.
+    const bool is_dense = anchor->address == dot(group.positions(), row_major_strides(group.extents(first_integers(inner + 1))));
+    const bool has_other_layouts = std::ranges::any_of(major, [&](const Access& access) { return varies(access.address - anchor->address); });
+    const bool has_row_values = std::ranges::any_of(accesses(group), [&](const Access& access) { return varies(access.address) && !depends_on(access.address, inner); });
+    const int most_packs = has_other_layouts ? window_packs : tuned("FLATP", kLeastLongRowPacks);
+    if (is_dense && (extent < static_cast<std::int64_t>(most_packs) * full || (!has_row_values && !has_other_layouts))) return {full, Lanes::Fit::flat};
   }
+  if (can_shift && extent >= static_cast<std::int64_t>(window_packs) * full) return {full, Lanes::Fit::window, anchor->address};
   return {aligned};
 }
 

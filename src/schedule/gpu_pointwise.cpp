@@ -31,15 +31,31 @@ Launch flat(Lowering& l) {
   // Threads come first: a small tensor is fastest spread over all of the device.
   const std::int64_t busy = static_cast<std::int64_t>(device.cores) * device.core_threads;
   // With no barrier to wait at, many light threads hide latency as well as fewer heavy ones.
-  int unroll = std::max(1, packs_in_flight(l.group, lanes.count, l.facts) / 2);
+  // But the packs of one thread often share their weights, and the reads of those can outweigh the data.
+  const int inner = count(l.group.axes) - 1;
+  int weight_bytes = 0;
+  for (const Access& access : accesses(l.group)) {
+    if (inner > 0 && depends_on(access.address, inner) && !depends_on(access.address, 0)) weight_bytes += bytes(access.dtype) * lanes.count;
+  }
+  const bool gathers_weights = weight_bytes > 0 && lanes.fit == Lanes::Fit::flat;
+  int unroll = weight_bytes > 4 * kGranule || gathers_weights ? tuned("WUNROLL", 4) : std::max(1, packs_in_flight(l.group, lanes.count, l.facts) / 2);
   while (unroll > 1 && walk.packs().is_constant() && walk.packs().offset() < busy * unroll) unroll /= 2;
   unroll = tuned("UNROLL", unroll);
   const int threads = l.b.kernel.threads = tuned("PTHREADS", device.block_threads);
-  const Size blocks = ceil_div(walk.packs(), threads * unroll);
-  const Size first = (tuned("REVERSE", 0) ? blocks - 1 - l.block(blocks) : l.block(blocks)) * unroll * threads + l.thread();
+  // A thread's packs lie a whole number of rows apart, if they are to share their weights.
+  Size apart = threads;
+  if (unroll > 1 && (gathers_weights || weight_bytes > 4 * kGranule) && lanes.fit != Lanes::Fit::window) {
+    const Size period = gathers_weights ? l.group.axes[inner].extent : ceil_div(l.group.axes[inner].extent, lanes.count);
+    if (l.facts.less(period * unroll * 4, walk.packs())) apart = period * std::max<std::int64_t>(1, threads / l.facts.ceiling(period));
+  }
+  const Size strips = ceil_div(walk.packs(), apart * unroll);
+  const Size blocks = ceil_div(strips * apart, threads);
+  const Size number = l.block(blocks) * threads + l.thread();
+  const Size strip = floor_div(number, apart);
+  const Size first = l.bind(l.emit(strip), bounds(strip).value().high + 1) * unroll * apart + l.bind(l.emit(mod(number, apart)), apart);
   std::vector<Pack> packs = map(first_integers(unroll), [&](int i) {
     Pack pack = origin_of(l.group);
-    walk.enter(pack, first + i * threads);
+    walk.enter(pack, first + i * apart);
     return pack;
   });
   run(l, packs);
@@ -52,7 +68,7 @@ class Transposer {
  public:
   Transposer(Lowering& l, int other) : l_(l), group_(l.group), inner_(count(l.group.axes) - 1), other_(other) {
     const int threads = l.b.kernel.threads = l.device.block_threads;
-    const int area = threads * tuned("AREA", 32);
+    const int area = threads * tuned("AREA", accesses(group_).size() <= 3 && choose_lanes(group_, l.facts, false).count > 1 ? 32 : 16);
     const int side = power_above(static_cast<std::int64_t>(std::sqrt(area)));
     const int other_most = power_above(l.facts.ceiling(group_.axes[other].extent));
     sides_[inner_] = std::min(power_above(l.facts.ceiling(group_.axes[inner_].extent)), std::max(side, area / other_most));

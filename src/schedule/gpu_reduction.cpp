@@ -43,6 +43,7 @@ class ReductionSkeleton {
     return map(first_integers(t_.unroll), [&](int i) {
       Pack pack = within(row);
       within_row_.enter(pack, ((round * t_.parts() + team_.part) * t_.unroll + i) * t_.team + team_.member);
+      if (group_.end) pack.conditions.push_back(pack.place(*group_.end));
       return pack;
     });
   }
@@ -56,17 +57,33 @@ class ReductionSkeleton {
     for (const Sweep& sweep : phases_.sweeps) {
       prepare_row(l_, sweep, row);
       if (const std::optional<TermId> scan = find_scan(group_)) return run_scan(*scan, sweep, row);
-      const States own = accumulate(l_, sweep.reductions, row.lanes, rounds(), rounds(),
-                                    [&](const Size& step, const States& carried) { return run_round(sweep, row, step, carried); });
-      const States states = team_.combine(sweep.reductions, own, round);
+      const States states = team_.combine(sweep.reductions, run_rounds(sweep, row), round);
       if (t_.splits != 1) return finish_across_grid(sweep, states, row);
       finish_reductions(l_, sweep.reductions, states, row);
     }
     let_leader_store(row, {-team_.member, -team_.part});
   }
 
-  States run_round(const Sweep& sweep, Pack& row, const Size& round, const States& carried) {
+  /// Narrow packs cannot afford a test each, so their whole rounds get a loop of their own.
+  States run_rounds(const Sweep& sweep, Pack& row) {
+    const auto run = [&](const Size& first, const Size& how_many, const Size& limit, bool is_whole) {
+      if (how_many == 0) return States{};
+      return accumulate(l_, sweep.reductions, row.lanes, how_many, limit, [&](const Size& round, const States& carried) {
+        return run_round(sweep, row, first + round, carried, is_whole);
+      });
+    };
+    if (t_.hold == Hold::registers || t_.lanes.count > 1 || group_.end) return run(0, rounds(), rounds(), false);
+    const Size whole = floor_div(within_row_.packs(), t_.parts() * t_.team * t_.unroll);
+    const States most = run(0, whole, whole, true);
+    const Size rest = rounds() - whole;
+    return merge_each(b_, sweep.reductions, {most, run(whole, rest, rest.is_constant() ? rest : 2, false)});
+  }
+
+  States run_round(const Sweep& sweep, Pack& row, const Size& round, const States& carried, bool is_whole) {
     std::vector<Pack> packs = t_.holds_everything && !held_.empty() ? held_ : batch(row, round);
+    for (Pack& pack : packs) {
+      if (is_whole) pack.conditions = row.conditions;
+    }
     const bool recalls = t_.hold != Hold::cache && !t_.holds_everything;
     for (const Sweep* earlier = phases_.sweeps.data(); recalls && earlier != &sweep; ++earlier) {
       for (const TermId id : earlier->keeps) {
@@ -74,7 +91,11 @@ class ReductionSkeleton {
       }
     }
     load_batch(l_, sweep, packs);
-    if (t_.hold == Hold::shared && !sweep.keeps.empty() && tuned("PRE", 0) > 0) prefetch(batch(row, round + tuned("PRE", 0)));
+    if (t_.prefetches && !sweep.keeps.empty()) prefetch(batch(row, round + tuned("PRE", 2)));
+    if (t_.skips_empty_packs && &sweep == &phases_.sweeps.back() && sweep.reductions.empty()) {
+      for (Pack& pack : packs) l_.when(l_.in_any_lane(pack.conditions, pack.lanes), [&] { run_batch(l_, sweep, {&pack, 1}, {}, false); });
+      return {};
+    }
     const States states = run_batch(l_, sweep, packs, carried, t_.along_rows);
     for (int i = 0; i < t_.unroll; ++i) {
       for (const TermId id : recalls ? sweep.keeps : std::vector<TermId>{}) remember(id, round, i, l_.value(id, packs[i]));

@@ -16,7 +16,7 @@ constexpr int kMostLooseElements = 32;
 /// The float32 column sums that one thread can carry beside its row.
 constexpr int kMostColumnSums = 48;
 /// Rows shorter than this, whose length spoils wide accesses, are copied flat through shared memory.
-constexpr int kMostStagedBytes = 512;
+constexpr int kMostStagedBytes = 1024;
 constexpr int kMostHeldPacks = 16;
 constexpr int kLeastSplitBatches = 4;
 /// Larger clusters leave multiprocessors unused, since they do not divide the chip evenly.
@@ -51,6 +51,7 @@ class Tiler {
     const bool is_short = t_.hold == Hold::registers && t_.unroll * t_.lanes.count <= tuned("LOOSE", kMostLooseElements);
     t_.holds_everything = is_short && t_.along_rows && (phases_.column_sums == 0 ? t_.team <= kWarp : t_.unroll * t_.lanes.count <= tuned("LOOSECS", 8));
     if (phases_.column_sums == 0) limit_registers();
+    t_.skips_empty_packs = t_.hold == Hold::registers && t_.along_rows && t_.staged.empty() && !row_packs_.is_constant() && phases_.column_sums == 0 && tuned("SKIPS", 1);
     t_.pairs = tuned("PAIRS", !t_.holds_everything) != 0;
     if (tuned("REGS", 0) > 0) t_.blocks_per_core = std::clamp(65536 / (tuned("REGS", 0) * t_.threads()), 1, std::min(32, 2048 / t_.threads()));
     return t_;
@@ -78,7 +79,7 @@ class Tiler {
 
   void choose_staging() {
     const Size length = group_.axes.back().extent;
-    if (reduced_.size() > 1 || kept_.empty() || scans_ || phases_.column_sums > 0) return;
+    if (reduced_.size() > 1 || kept_.empty() || group_.end || phases_.column_sums > 0) return;
     const int64_t longest = facts_.ceiling(length);
     const Size dense = dot(map(kept_, [&](int axis) { return group_.position(axis); }), row_major_strides(group_.extents(kept_))) * length +
                        group_.position(reduced_[0]);
@@ -106,18 +107,28 @@ class Tiler {
   void tile_rows() {
     const int64_t packs = most_row_packs();
     if (!t_.staged.empty()) return hold_in_registers(packs);
+    const bool sweeps_once = phases_.sweeps.size() == 1 && !must_hold() && !scans_;
+    // Masks take registers too.
+    if (t_.lanes.fit == Lanes::Fit::window && !scans_ && (!sweeps_once || packs < 4LL * device_.block_threads)) in_flight_ = std::max(1, in_flight_ / tuned("WINDIV", 2));
     const int least = std::min(power_below(packs), kLeastRunBytes / kGranule);
     // With few rows, more threads each take fewer packs.
     const int64_t spread = std::min(packs, busy_threads() / typical_rows(packs));
-    const int64_t wanted = std::max({divide_up(packs, in_flight_), spread, static_cast<int64_t>(least)});
+    // A row that is only read takes several rounds, which share the cost of combining.
+    const int64_t one_round = divide_up(packs, in_flight_);
+    const int64_t enough = sweeps_once ? std::min<int64_t>(one_round, std::max(kWarp, power_below(one_round / tuned("ROUNDS", 4)))) : one_round;
+    const int64_t wanted = std::max({enough, spread, static_cast<int64_t>(least)});
     t_.team = team_of(std::min<int64_t>(wanted, device_.block_threads));
     if (scans_) {
-      t_.team = power_above(std::min<int64_t>(wanted, tuned("TEAM", spread > device_.block_threads ? device_.most_block_threads / 2 : device_.block_threads)));
+      t_.team = power_above(std::min<int64_t>(wanted, tuned("TEAM", spread > device_.block_threads || packs > 64LL * device_.block_threads ? device_.most_block_threads / 2 : device_.block_threads)));
       t_.unroll = static_cast<int>(std::min<int64_t>({divide_up(packs, t_.team), in_flight_, kWarp / divide_up(t_.team, kWarp)}));
-    } else if (phases_.sweeps.size() > 1 || must_hold()) {
+    } else if (!sweeps_once) {
       hold_row(packs, spread);
     } else {
-      if (packs >= 16LL * device_.block_threads) t_.team = 2 * device_.block_threads;
+      if (packs >= 32LL * device_.block_threads && packs * typical_rows(packs) >= 16 * busy_threads()) t_.team = 2 * device_.block_threads;
+      // About one row for each multiprocessor needs no splitting, if its block is as large as can be.
+      const int64_t rows = typical_rows(packs);
+      const bool is_one_each = t_.team > device_.block_threads && rows <= device_.cores && rows * 10 >= device_.cores * 9LL;
+      if (is_one_each) t_.team = device_.most_block_threads, in_flight_ = std::min(2 * in_flight_, 8);
       t_.team = tuned("TEAM", t_.team);
       t_.unroll = static_cast<int>(std::min<int64_t>(divide_up(packs, t_.team), in_flight_));
     }
@@ -125,8 +136,9 @@ class Tiler {
   }
 
   int most_held_packs() const {
-    const int by_sums = phases_.column_sums > 0 ? tuned("SUMS", kMostColumnSums) / (phases_.column_sums * t_.lanes.count) : kMostHeldPacks;
-    return std::max(1, std::min({tuned("HELD", device_.held_bytes) / pack_bytes(), by_sums, kMostHeldPacks * (t_.lanes.count == 1 ? 2 : 1)}));
+    // A narrow pack still takes whole registers, for its data and its address.
+    const int by_sums = phases_.column_sums > 0 ? tuned("SUMS", kMostColumnSums) / (phases_.column_sums * std::max(t_.lanes.count, 3)) : kMostHeldPacks;
+    return std::max(1, std::min({tuned("HELD", device_.held_bytes) / pack_bytes(), by_sums, kMostHeldPacks}));
   }
 
   void hold_in_registers(int64_t packs) {
@@ -151,9 +163,12 @@ class Tiler {
     const int64_t states = t_.along_rows ? 0 : device_.shared_bytes / 8;
     t_.cluster = std::min(power_above(divide_up(row_bytes, tuned("SHAREDB", device_.shared_bytes * 15 / 32) - states)), most_cluster);
     const bool is_alone = row_bytes / t_.cluster + states > device_.shared_bytes / 2;
-    t_.team = tuned("STEAM", device_.block_threads * (is_alone ? 2 : 1)) / columns;
-    t_.unroll = in_flight_ * (t_.along_rows && row_bytes / t_.cluster > device_.shared_bytes / 3 ? 2 : 1);
-    t_.unroll = tuned("SUNROLL", t_.unroll);
+    const bool is_one_of_two = row_bytes / t_.cluster + states > device_.shared_bytes / 3;
+    t_.blocks_per_core = is_alone ? 1 : (is_one_of_two ? 2 : 3);
+    t_.team = std::max(1, tuned("STEAM", device_.block_threads * (is_alone || (is_one_of_two && t_.along_rows) || t_.lanes.count == 1 ? 2 : 1)) / columns);
+    const int usual = packs_in_flight(group_, t_.lanes.count, facts_);
+    t_.unroll = tuned("SUNROLL", is_alone ? std::min(2 * usual, 32) : std::max(1, t_.team * columns > device_.block_threads ? usual / 2 : (t_.along_rows ? usual : 2 * usual)));
+    t_.prefetches = !is_alone && pack_bytes() >= kGranule;
     const int64_t each = divide_up(packs, static_cast<int64_t>(t_.team) * t_.cluster);
     t_.rounds = divide_up(each, t_.unroll);
     t_.unroll = static_cast<int>(divide_up(each, t_.rounds));
@@ -169,7 +184,7 @@ class Tiler {
     if (phases_.column_sums > 0) {
       // The sums fill the registers, so the team takes the fewest packs that leave no thread idle.
       if (packs % kWarp == 0 && packs <= most_team / 2 && tuned("THIN", 1)) t_.team = static_cast<int>(packs);
-      while (!(t_.is_feasible = fits_registers(packs, most_team)) && t_.cluster < portable_cluster) t_.cluster *= 2;
+      while (!(t_.is_feasible = fits_registers(packs, most_team)) && t_.cluster < portable_cluster && t_.lanes.count > 2) t_.cluster *= 2;
       return;
     }
     if (spread >= 4LL * device_.block_threads) {  // few long rows, for which latency is all that counts
@@ -184,9 +199,10 @@ class Tiler {
     constexpr int kMostLightTerms = 48;
     constexpr int kWorkingRegisters = 28;
     constexpr int kRegistersPerThreadSlot = 32;
+    const bool shifts_weights = t_.lanes.fit == Lanes::Fit::window && accesses(group_).size() > major_accesses(group_, facts_).size();
     const bool is_light = count(group_.terms) <= kMostLightTerms && std::ranges::count(group_.terms, DType::f64, &Term::dtype) == 0;
     if (t_.hold != Hold::registers || t_.holds_everything || !t_.along_rows || !is_light) return;
-    const int registers = static_cast<int>(divide_up(kWorkingRegisters + t_.unroll * pack_bytes() / 4, 8) * 8);
+    const int registers = static_cast<int>(divide_up(kWorkingRegisters * (shifts_weights ? 3 : 2) / 2 + t_.unroll * pack_bytes() / 4, 8) * 8);
     t_.blocks_per_core = std::clamp(device_.core_threads * kRegistersPerThreadSlot / (registers * t_.threads()), 1, 16);
   }
 
@@ -209,10 +225,13 @@ class Tiler {
     if (scans_) {
       t_.slots = std::clamp(power_above(columns / device_.cores), kWarp, threads);
     } else if (phases_.sweeps.size() > 1) {
-      t_.slots = std::max(run, 1);
+      // A block should hold enough to be worth its barriers, so short columns go many side by side.
+      const int64_t side_by_side = std::min<int64_t>(power_above(columns / device_.cores), device_.shared_bytes / tuned("SIDE", 3) / (packs * pack_bytes()));
+      t_.slots = std::clamp(power_below(side_by_side), std::max(run, 1), threads);
       if (!fits_registers(packs, threads / t_.slots)) {
-        if (t_.slots * t_.lanes.count * element_bytes > kLeastRunBytes && tuned("HALVE", 1)) t_.slots /= 2;
-        t_.is_feasible = fits_shared(packs, t_.slots, std::min(device_.most_cluster, kPortableCluster));
+        if (t_.slots == run && run * t_.lanes.count * element_bytes > kLeastRunBytes) t_.slots /= 2;
+        const bool is_wide = t_.lanes.count * element_bytes >= kGranule / 2;
+        t_.is_feasible = fits_shared(packs, t_.slots, is_wide ? std::min(device_.most_cluster, kPortableCluster) : 1) && (is_wide || t_.blocks_per_core > 1);
       }
       t_.slots = std::max(t_.slots, threads / t_.team);
     } else if (packs * run <= static_cast<int64_t>(tuned("STRIP", 16)) * threads && packs >= 4LL * in_flight_ && columns < 4LL * device_.cores * run) {
@@ -224,8 +243,11 @@ class Tiler {
       const int64_t useful = std::min(divide_up(packs, in_flight_), divide_up(busy_threads(), columns));
       const int block = tuned("CTHREADS", useful * kWarp > threads ? 2 * threads : threads);
       // Narrow tensors take whole rows, so that a block reads one consecutive run.
-      const int widest = tuned("COLS", kWarp);
-      t_.slots = columns <= 2LL * widest && columns <= block ? static_cast<int>(columns) : widest;
+      // Where blocks share a strip, the last one gathers a partial result from each: narrow strips keep that short.
+      const bool is_shared = columns < static_cast<int64_t>(device_.cores) * kWarp;
+      const int widest = tuned("COLS", is_shared ? std::max(kWarp / 4, (phases_.sweeps[0].stores.empty() ? 2 : 4) * kLeastRunBytes / (element_bytes * t_.lanes.count)) : kWarp);
+      t_.slots = columns < 2LL * widest && columns <= block ? static_cast<int>(columns) : widest;
+      t_.slots = std::min(t_.slots, block);
       t_.team = std::min(block / t_.slots, power_above(useful));
       if (columns > t_.slots) t_.slots = std::max(t_.slots, block / t_.team);
       t_.unroll = tuned("CUNROLL", static_cast<int>(std::min<int64_t>(packs, std::max(in_flight_, 4))));
@@ -238,13 +260,14 @@ class Tiler {
     // A part must be worth the trip through memory.
     if (facts_.less(row_packs_, kLeastSplitBatches * batch)) return;
     const Size batches = ceil_div(row_packs_, batch);
-    Size splits = min(floor_div(busy_threads() * tuned("FILL", 100) / 100 / t_.threads(), t_.tiles), batches);
+    const bool is_wide = t_.lanes.count * bytes(major_accesses(group_, facts_)[0].dtype) >= kGranule / 2;
+    Size splits = min(floor_div(busy_threads() * tuned("FILL", is_wide || t_.slots > kWarp ? 100 : 200) / 100 / t_.threads(), t_.tiles), batches);
     // A kernel that only reads needs no more than one block on nearly every multiprocessor, and fewer parts end sooner.
     const Size one_each = floor_div(device_.cores, t_.tiles);
-    if (t_.tiles.is_constant() && phases_.sweeps[0].stores.empty() && tuned("ONE", 1) && (one_each * t_.tiles).offset() * 10 >= device_.cores * 9LL) splits = min(one_each, batches);
+    if (t_.tiles.is_constant() && is_wide && phases_.sweeps[0].stores.empty() && tuned("ONE", 1) && (one_each * t_.tiles).offset() * 10 >= device_.cores * 9LL) splits = min(one_each, batches);
     if (facts_.less(1, splits)) t_.splits = splits;
     if (const int cluster = tuned("CLUSTER", 1); cluster > 1) t_.splits = 1, t_.cluster = cluster;
-    if (const Size each = ceil_div(row_packs_, t_.parts() * t_.team); each.is_constant() && each.offset() <= 3LL * t_.unroll && tuned("ONCE", 1)) t_.unroll = static_cast<int>(each.offset());
+    if (const Size each = ceil_div(row_packs_, t_.parts() * t_.team); each.is_constant() && each.offset() <= std::min(3 * t_.unroll, 12) && tuned("ONCE", 1)) t_.unroll = static_cast<int>(each.offset());
   }
 
   /// Long-lived blocks walk many rows, so that few partial column sums reach memory.

@@ -1,6 +1,7 @@
 #include "schedule/indexer.h"
 
 #include <numeric>
+#include "schedule/tuned.h"
 
 namespace braze {
 namespace {
@@ -98,7 +99,7 @@ void Indexer::loop(const Size& count, const Size& limit, const std::function<voi
   else if (count != 0) b.loop(emit(count), [&](Reg round) { body(bind(round, limit)); });
 }
 
-std::optional<std::vector<Size>> Indexer::at_ends(const std::vector<Size>& conditions, int first, int last, bool worst) const {
+std::optional<std::vector<Size>> Indexer::at_ends(const std::vector<Size>& conditions, const Size& first, const Size& last, bool worst) const {
   std::vector<Size> ends;
   for (const Size& condition : conditions) {
     const std::optional<Size> stride = lane_stride(condition);
@@ -126,11 +127,33 @@ Reg Indexer::access_each_lane(Code code, int memory, int lanes, const Size& addr
   return access(code, memory, lanes, index, is_mask ? kNone : valid, is_mask ? valid : kNone, value, peer);
 }
 
+/// For an address that depends on the lane only through (x + lane) / n, with n no less than the lanes.
+std::optional<Size> Indexer::lanes_left_in_row(const Size& address, int lanes) const {
+  std::vector<Size> answers;
+  for (const Monomial& monomial : address.monomials()) {
+    for (const AtomPtr& atom : monomial.factors) {
+      if (!differs_by_lane(as_size(atom))) continue;
+      const bool is_row = atom->kind == Atom::Kind::floor_div && lane_stride(atom->left) == Size(1) && !facts.less(atom->right, lanes - 1);
+      if (!is_row) return std::nullopt;
+      add_once(answers, atom->right - mod(at_lane(atom->left, 0), atom->right));
+    }
+  }
+  return answers.size() == 1 ? std::optional(answers[0]) : std::nullopt;
+}
+
 Reg Indexer::load(int memory, const Size& address, const std::vector<Size>& conditions, int lanes) {
   const std::optional<Size> stride = lane_stride(address);
   const std::optional<std::vector<Size>> any_lane = at_ends(conditions, 0, lanes - 1, false);
   if (stride == Size(0) && any_lane) return access(Code::load, memory, 1, address, holds(*any_lane), kNone);
   if (device.is_gpu && stride && any_lane) return load_in_pieces(memory, address, *stride, conditions, lanes);
+  if (const std::optional<Size> left_in_row = any_lane ? lanes_left_in_row(address, lanes) : std::nullopt) {
+    // The lanes lie in at most two rows, and each row has one value.
+    const Size left = bind(emit(*left_in_row), std::numeric_limits<std::int32_t>::max());
+    std::vector<Size> reaches_next = at_ends(conditions, left, lanes - 1, false).value();
+    reaches_next.push_back(lanes - 1 - left);
+    const Reg own = access(Code::load, memory, 1, at_lane(address, 0), holds(at_ends(conditions, 0, left - 1, false).value()), kNone);
+    return b.select(holds({lane_of(lanes) - left}), access(Code::load, memory, 1, at_lane(address, lanes - 1), holds(reaches_next), kNone), own);
+  }
   if (stride != Size(-1) || !any_lane) return access_each_lane(Code::load, memory, lanes, address, conditions, kNone, kNone);
   const auto mirrored = [&](const Size& index) { return at_lane(index, lanes - 1 - lane_of(lanes)); };
   return b.pick({load(memory, mirrored(address), map(conditions, mirrored), lanes)}, map(first_integers(lanes), [&](int lane) { return lanes - 1 - lane; }));
@@ -147,6 +170,10 @@ Reg Indexer::load_in_pieces(int memory, const Size& address, const Size& stride,
     const auto span = std::bit_ceil(static_cast<std::uint64_t>(lanes * std::abs(stride.offset())));
     width = std::gcd(std::gcd(common_factor(target.use == Memory::Use::read ? aligned : start), kGranule / bytes(target.dtype)), span);
     if (target.use != Memory::Use::read && stride != 1) width = 1;  // its neighbours may be another thread's
+  }
+  const int element_bytes = bytes(target.dtype);
+  if (target.use == Memory::Use::read && stride == 1 && lanes * element_bytes == kGranule && lanes >= 4 * width && tuned("SHIFTED", 1)) {
+    return load_shifted(memory, start, conditions, lanes);
   }
   const auto piece_of = [&](int lane) { return floor_div(start.offset() + stride * lane, width); };
   std::vector<Reg> pieces;
@@ -165,6 +192,22 @@ Reg Indexer::load_in_pieces(int memory, const Size& address, const Size& stride,
     loaded += piece_lanes;
   }
   return b.pick(pieces, picked);
+}
+
+/// Lanes whose alignment is known only at run time: loads the two aligned packs around them, and shifts.
+Reg Indexer::load_shifted(int memory, const Size& start, const std::vector<Size>& conditions, int lanes) {
+  const Size shift = bind(emit(mod(start, lanes)), lanes);
+  const Size low = floor_div(start, lanes) * lanes;
+  std::vector<Size> needs_high = at_ends(conditions, lanes - shift, lanes - 1, false).value();
+  needs_high.push_back(shift - 1);
+  std::vector<Reg> window{access(Code::load, memory, lanes, low, holds(at_ends(conditions, 0, lanes - 1 - shift, false).value()), kNone),
+                          access(Code::load, memory, lanes, low + lanes, holds(needs_high), kNone)};
+  for (int step = lanes / 2; step > 0; step /= 2) {
+    const auto from = [&](int first) { return b.pick(window, map(first_integers(step == 1 ? lanes : lanes + step), [&](int lane) { return first + lane; })); };
+    const Reg moves = b.apply(ScalarOp::bit_and, {emit(shift), b.number(step, index_dtype)});
+    window = {b.select(b.cast(moves, DType::boolean), from(step), from(0))};
+  }
+  return window[0];
 }
 
 void Indexer::store(int memory, const Size& address, const std::vector<Size>& conditions, Reg value, Reg peer) {

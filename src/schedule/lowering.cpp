@@ -34,7 +34,7 @@ bool fits_32_bits(const Group& group, Facts& facts) {
 }  // namespace
 
 Lowering::Lowering(const Group& group, std::vector<Buffer>& buffers, const Device& device, Facts& facts)
-    : Indexer(device, device.is_gpu && fits_32_bits(group, facts) ? DType::i32 : DType::i64), group(group), level(levels(group)), facts(facts), buffers_(buffers) {}
+    : Indexer(device, facts, device.is_gpu && fits_32_bits(group, facts) ? DType::i32 : DType::i64), group(group), level(levels(group)), buffers_(buffers) {}
 
 Reg Lowering::value(TermId id, Pack& pack) {
   Pack& owner = pack.row != nullptr && (level[id] & kReduced) == 0 ? *pack.row : pack;

@@ -44,7 +44,6 @@ class Lowering : public Indexer {
 
   const Group& group;
   const std::vector<int> level;
-  Facts& facts;
   std::map<TermId, Detour> load_detours;
   std::map<int, Detour> store_detours;
 

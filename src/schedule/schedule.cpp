@@ -32,18 +32,23 @@ Group finish_column_sums(const Group& group, const ColumnPartials& partials, Fac
 }  // namespace
 
 std::vector<Launch> schedule(const Group& group, std::vector<Buffer>& buffers, const Device& device, Facts& facts) {
-  const auto is_large = [&] { return footprint(group, major_accesses(group, facts)[0], facts) > device.bytes_per_us * device.launch_us / 4; };
-  if (const auto stages = reads_scraps(group, facts) && is_large() ? in_two_stages(group, buffers, facts) : std::nullopt) {
-    return {schedule(stages->first, buffers, device, facts).at(0), schedule(stages->second, buffers, device, facts).at(0)};
+  std::vector<Launch> launches;
+  const auto schedule_next = [&](const Group& next) { std::ranges::move(schedule(next, buffers, device, facts), std::back_inserter(launches)); };
+  const bool is_final = group.end.has_value();
+  const Group prepared = !device.is_gpu ? sweep_last_axis(group, device, facts)
+                                        : (is_final ? group : with_known_alignment(with_long_transposed_axis(group, facts), facts));
+  for (const auto take_apart : {with_rows_unrolled, in_two_stages, scan_in_chunks}) {
+    if (const std::optional<std::vector<Group>> parts = take_apart(device.is_gpu ? prepared : group, buffers, device, facts)) {
+      std::ranges::for_each(*parts, schedule_next);
+      return launches;
+    }
   }
-  const Group prepared = device.is_gpu ? with_known_alignment(with_long_transposed_axis(group, facts), facts) : sweep_last_axis(group, device, facts);
   Lowering lowering(prepared, buffers, device, facts);
   ColumnPartials partials;
-  std::vector<Launch> launches;
   if (!device.is_gpu) launches.push_back(cpu_loops(lowering, partials));
   else if (prepared.axes_where(true).empty()) launches.push_back(gpu_pointwise(lowering));
   else launches.push_back(gpu_reduction(lowering, partials));
-  if (!partials.buffers.empty()) launches.push_back(schedule(finish_column_sums(prepared, partials, facts), buffers, device, facts).at(0));
+  if (!partials.buffers.empty()) schedule_next(finish_column_sums(prepared, partials, facts));
   return launches;
 }
 

@@ -12,13 +12,13 @@ namespace {
 using Kind = Term::Kind;
 
 /// A shorter run wastes much of each sector, and cannot use wide accesses.
-constexpr int kLeastRunBytes = 96;
+constexpr int kLeastRunBytes = 200;
 
 class Terms {
  public:
   Terms(Group& group, DType dtype, TermTable& table) : group_(group), dtype_(dtype), table_(table) {}
 
-  TermId apply(ScalarOp op, TermId a, TermId b) { return table_.add({.kind = Kind::apply, .dtype = dtype_, .operands = {a, b}, .function = static_cast<int>(op)}); }
+  TermId apply(ScalarOp op, TermId a, TermId b) { return table_.apply(op, {a, b}); }
   TermId reduce(ReduceOp op, TermId a) { return table_.add({.kind = Kind::reduce, .dtype = dtype_, .operands = {a}, .function = static_cast<int>(op)}); }
   TermId load(BufferId buffer, const Size& address) { return table_.add({.kind = Kind::load, .dtype = dtype_, .index = address, .buffer = buffer}); }
   TermId real(const Size& size) { return table_.add({.kind = Kind::cast, .dtype = dtype_, .operands = {table_.add({.kind = Kind::index, .dtype = DType::i64, .index = size})}}); }
@@ -44,7 +44,10 @@ bool reads_scraps(const Group& group, Facts& facts) {
   return facts.ceiling(group.axes[inner].extent) * bytes(major_accesses(group, facts)[0].dtype) < kLeastRunBytes;
 }
 
-std::optional<std::pair<Group, Group>> in_two_stages(const Group& group, std::vector<Buffer>& buffers, Facts& facts) {
+std::optional<std::vector<Group>> in_two_stages(const Group& group, std::vector<Buffer>& buffers, const Device& device, Facts& facts) {
+  if (!reads_scraps(group, facts)) return std::nullopt;
+  const bool is_worth_a_launch = footprint(group, major_accesses(group, facts)[0], facts) > device.bytes_per_us * device.launch_us / 4;
+  if (!is_worth_a_launch) return std::nullopt;
   const Phases phases = make_phases(group, true);
   if (phases.sweeps.size() != 1 || phases.column_sums > 0 || !phases.sweeps[0].stores.empty()) return std::nullopt;
   const std::vector<Reduction>& reductions = phases.sweeps[0].reductions;
@@ -79,10 +82,10 @@ std::optional<std::pair<Group, Group>> in_two_stages(const Group& group, std::ve
     const TermId between = late.apply(ScalarOp::div, late.squared_deviation(partial), late.real(depth));
     replacements[reduction.results[1]] = late.reduce(ReduceOp::sum, late.apply(ScalarOp::add, within, between));
   }
-  copy_body(group, map(first_integers(count(group.axes)), [&](int axis) { return second.position(axis); }), second, second_table, [&](Term&, TermId id) {
+  copy_body(group, second.positions(), second, second_table, [&](Term&, TermId id) {
     return replacements.contains(id) ? std::optional(replacements[id]) : std::nullopt;
   });
-  return std::pair(tidy_axes(without_unused_terms(first), facts), tidy_axes(without_unused_terms(second), facts));
+  return std::vector{tidy_axes(without_unused_terms(first), facts), tidy_axes(without_unused_terms(second), facts)};
 }
 
 }  // namespace braze
