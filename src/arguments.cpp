@@ -65,6 +65,9 @@ std::vector<std::int64_t> bind_symbols(const Graph& graph, std::span<const Argum
   }
 
   std::vector<std::int64_t> values = std::move(solver.values);
+  for (int id = 0; id < count(values); ++id) {
+    if (values[id] < 0) refuse("the arguments make the symbol s{} negative: {}", id, values[id]);
+  }
   const auto evaluated = [&](const Shape& sizes) { return map(sizes, [&](const Size& size) { return evaluate(size, values); }); };
   if (const auto expected = evaluated(integer_inputs); !std::ranges::equal(expected, integers)) {
     refuse("expected the integers [{}], not [{}]", fmt::join(expected, ", "), fmt::join(integers, ", "));

@@ -13,7 +13,7 @@ class Assembler {
     for (int i = 0; i < count(c_.steps.steps); ++i) {
       const Step& step = c_.steps.steps[i];
       if (const auto* call = std::get_if<LibraryCall>(&step)) add_call(*call);
-      for (const Launch& launch : c_.launches[i]) add_launch(launch, std::get<Group>(step));
+      for (const Launch& launch : c_.launches[i]) add_launch(launch, std::get<Group>(step), c_.dropped_nan_checks[i]);
     }
     for (const View& output : c_.steps.outputs) {
       use(output.buffer);
@@ -66,7 +66,7 @@ class Assembler {
     result_.report.library_calls.push_back({c_.graph.origin(call.node).op, c_.graph.origin(call.node).source, node.reason});
   }
 
-  void add_launch(const Launch& launch, const Group& group) {
+  void add_launch(const Launch& launch, const Group& group, const std::vector<std::string>& dropped_nan_checks) {
     static_assert(kCounters == Plan::kCounterSlot);
     std::vector<int>& slots = result_.kernel_slots.emplace_back(launch.buffers);
     std::erase(slots, kCounters);
@@ -79,7 +79,7 @@ class Assembler {
     add_step(Plan::Run{c_.launchables[result_.report.kernels.size()], launch.kernel.name, group.place, is_for_gpu, add_sizes({launch.blocks}).first,
                        add_sizes({launch.counters}).first, launch.blocks_per_task, launch.buffers, scalars});
 
-    Report::Kernel& entry = result_.report.kernels.emplace_back(Report::Kernel{launch.kernel.name, name(group.place), launch.description, {}, {}, 0});
+    Report::Kernel& entry = result_.report.kernels.emplace_back(Report::Kernel{launch.kernel.name, name(group.place), launch.description, {}, {}, 0, dropped_nan_checks});
     std::vector<NodeId> nodes = group.nodes;
     std::ranges::sort(nodes);
     for (const NodeId id : nodes) {

@@ -7,6 +7,7 @@
 #include "arguments.h"
 #include "base/counters.h"
 #include "codegen/codegen.h"
+#include "fuse/nan_checks.h"
 #include "kernels.h"
 #include "rewrite/passes.h"
 
@@ -46,6 +47,13 @@ void fuse_groups(Compilation& c) {
   auto devices = devices_of(c.options);
   const Cost cost = [&](const Group& group) { return estimate_time(group, devices(group.place), c.facts); };
   c.steps = fuse(std::move(c.steps), count(c.inputs), cost, c.facts);
+}
+
+void relax_extremes(Compilation& c) {
+  for (Step& step : c.steps.steps) {
+    auto* group = c.options.keep_nan_checks ? nullptr : std::get_if<Group>(&step);
+    c.dropped_nan_checks.push_back(group != nullptr ? drop_nan_checks(*group) : std::vector<std::string>{});
+  }
 }
 
 void schedule_groups(Compilation& c) {
@@ -99,6 +107,7 @@ constexpr std::array kStages{
     Stage{"place", [](Compilation& c) { c.graph = place_in_memory(c.graph, map(c.inputs, [](const Buffer& input) { return input.strides; }), c.facts); }, show_graph},
     Stage{"group", [](Compilation& c) { c.steps = make_steps(c.graph, c.inputs, c.facts); }, show_steps},
     Stage{"fuse", fuse_groups, show_steps},
+    Stage{"nan_checks", relax_extremes, show_steps},
     Stage{"schedule", schedule_groups, show_kernels},
     Stage{"codegen", [](Compilation& c) { c.launchables = make_launchables(kernels_of(c), c.options); }, show_code},
 };

@@ -11,6 +11,8 @@ namespace braze {
 struct Options {
   /// "h100", "a100", "t4" or "tiny": runs CPU tensors through that GPU's schedules, in the simulator.
   std::string simulate{};
+  /// Keeps the NaN check of every max and min, even where no output can tell. For comparisons.
+  bool keep_nan_checks = false;
   /// Gets what each stage of a compilation made, and how long it took.
   std::function<void(std::string_view stage, const std::string& text, double milliseconds)> dump{};
 };
@@ -21,6 +23,7 @@ struct Report {
     std::string name, device, schedule;
     std::vector<std::string> ops, sources;
     std::int64_t bytes;  // of the buffers that it reads and writes
+    std::vector<std::string> dropped_nan_checks;
   };
   /// A library call, or a value that passes through memory between two kernels.
   struct Break {

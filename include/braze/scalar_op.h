@@ -7,14 +7,15 @@ namespace braze {
 
 /// Functions of single elements. All operands share a dtype, except the condition of `select`.
 ///
-/// `max` and `min` propagate NaN, and `fmax` and `fmin` ignore it. Integer `div` and `rem` truncate.
+/// `max` and `min` propagate NaN, and `fmax` and `fmin` ignore it, and `any_max` and `any_min` may do either.
+/// Integer `div` and `rem` truncate.
 /// The `quick_` functions are good to about 20 bits, for results that are rounded to 16.
 enum class ScalarOp : std::uint8_t {
   // clang-format off
   neg, abs, bit_not, floor, ceil, trunc, round, sqrt, rsqrt,
   exp, exp2, expm1, log, log2, log10, log1p, sin, cos, tan, asin, acos, atan,
   sinh, cosh, tanh, asinh, acosh, atanh, erf, erfc, lgamma, quick_exp, quick_reciprocal,
-  add, sub, mul, div, rem, pow, atan2, hypot, copysign, max, min, fmax, fmin,
+  add, sub, mul, div, rem, pow, atan2, hypot, copysign, max, min, fmax, fmin, any_max, any_min,
   bit_and, bit_or, bit_xor, shl, shr, eq, ne, lt, le, fma, select,
   // clang-format on
 };

@@ -1,6 +1,7 @@
 """The `torch.compile` backend."""
 
 import sys
+import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -25,12 +26,14 @@ def print_stage(stage: str, text: str, milliseconds: float) -> None:
 def parse_options(options: Mapping[str, Any] | None) -> _native.Options:
     given = dict(options or {})
     simulate, dump = given.pop("simulate", None), given.pop("dump", False)
+    keep_nan_checks = given.pop("keep_nan_checks", False)
     if given:
-        raise ValueError(f"braze has no option {next(iter(given))!r}: its options are 'simulate' and 'dump'")
+        raise ValueError(f"braze has no option {next(iter(given))!r}: it has 'simulate', 'dump' and 'keep_nan_checks'")
     if not isinstance(simulate, str | None):
         raise TypeError(f"the option 'simulate' takes the name of a GPU, not {simulate!r}")
     parsed = _native.Options()
     parsed.simulate = simulate or ""
+    parsed.keep_nan_checks = bool(keep_nan_checks)
     if dump:
         parsed.dump = dump if callable(dump) else print_stage
     return parsed
@@ -123,12 +126,18 @@ def compile_graph(
     return Compiler(parse_options(options), None)(module, example_inputs)
 
 
-def run_observed(fn: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any] | None, observer: Observer) -> None:
+def observing_backend(options: Mapping[str, Any] | None, observer: Observer) -> Callable[..., Any]:
+    """A backend that gives `observer` the report of each graph that it runs."""
     parsed = parse_options(options)
+    return lambda module, example_inputs: Compiler(parsed, observer)(module, example_inputs)
 
-    def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-        return Compiler(parsed, observer)(module, example_inputs)
 
+def run_observed(fn: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any] | None, observer: Observer) -> None:
     # Each report needs its own compilation, which must not use up the function's allowance of recompiles.
+    # So the function is called through a copy of its code, where it has any.
+    if isinstance(fn, types.FunctionType):
+        copy = types.FunctionType(fn.__code__.replace(), fn.__globals__, fn.__name__, fn.__defaults__, fn.__closure__)
+        copy.__kwdefaults__ = fn.__kwdefaults__
+        fn = copy
     with torch._dynamo.config.patch(recompile_limit=sys.maxsize, accumulated_recompile_limit=sys.maxsize):
-        torch.compile(fn, backend=backend, dynamic=False)(*args)
+        torch.compile(fn, backend=observing_backend(options, observer), dynamic=False)(*args)

@@ -43,3 +43,12 @@ def empty_strided(shape: list[int], strides: list[int], dtype: DType, place: Pla
     """The executor calls this when an allocation fails, to get PyTorch's own error."""
     torch_dtype = next(key for key, value in DTYPES.items() if value == dtype)
     return torch.empty_strided(shape, strides, dtype=torch_dtype, device="cpu" if place == CPU else f"cuda:{place.gpu}")
+
+
+def copy_as_traced(target: torch.Tensor, result: torch.Tensor, op: str) -> None:
+    """The executor calls this when a library's result is not laid out the way that PyTorch traced it."""
+    if result.numel() != target.numel():
+        raise RuntimeError(f"{op} returned the shape {list(result.shape)}, but was traced with {list(target.shape)}")
+    # Where the traced result is expanded, each element is written once.
+    once = tuple(slice(0, 1) if stride == 0 else slice(None) for stride in target.stride())
+    target[once].copy_(result.reshape(target.shape)[once])

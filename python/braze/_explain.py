@@ -17,6 +17,7 @@ class Kernel:
     ops: list[str]
     sources: list[str]
     bytes: int
+    dropped_nan_checks: list[str]
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Report:
             lines.append(f"    {kernel.schedule}")
             if kernel.ops:
                 lines.append(f"    {', '.join(op.removeprefix('aten.') for op in kernel.ops)}")
+            if kernel.dropped_nan_checks:
+                lines.append(f"    no NaN check needed in: {', '.join(kernel.dropped_nan_checks)}")
         lines += [f"library call {call}" for call in self.library_calls]
         lines += [f"cut after {cut}" for cut in self.cuts]
         return "\n".join(lines)
@@ -53,7 +56,7 @@ class Report:
     __repr__ = __str__
 
     def _extend(self, part: _native.Report) -> None:
-        self.kernels += [Kernel(k.name, k.device, k.schedule, k.ops, k.sources, k.bytes) for k in part.kernels]
+        self.kernels += [Kernel(k.name, k.device, k.schedule, k.ops, k.sources, k.bytes, k.dropped_nan_checks) for k in part.kernels]
         self.library_calls += [Break(c.op, c.source, c.reason) for c in part.library_calls]
         self.cuts += [Break(c.op, c.source, c.reason) for c in part.cuts]
 

@@ -27,6 +27,10 @@ def traced(node: Node) -> Any:
     return node.meta.get("val")
 
 
+def numbers_of(example: Any) -> list[object]:
+    return [example] if obstacle(example) is not None else [*example.shape, *example.stride()]
+
+
 def writes_in_place(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
@@ -60,21 +64,21 @@ class Importer:
         self._buffers: dict[Node, Value] = {}
         self._lowered: set[Node] = set()
 
-    def add_inputs(self, placeholders: Sequence[Node]) -> str:
-        """Returns a letter for each, as `Runner` wants them."""
-        tensors = [traced(node) for node in placeholders if obstacle(traced(node)) is None]
-        self.sizes.declare([*map(traced, placeholders), *(n for t in tensors for n in (*t.shape, *t.stride()))])
+    def add_inputs(self, placeholders: Sequence[Node], tangents: Sequence[Node] = ()) -> str:
+        """Returns a letter for each, as `Runner` wants them. Tangents come too late to give a symbol its value."""
+        self.sizes.declare(number for node in placeholders for number in numbers_of(traced(node)))
         for node in self._module.graph.find_nodes(op="get_attr"):
             self._add_constant(node, operator.attrgetter(node.target)(self._module))
         kinds = ""
-        for node in placeholders:
+        for node in [*placeholders, *tangents]:
             example = traced(node)
-            if isinstance(example, torch.SymInt):
+            is_size = isinstance(example, torch.SymInt) and self.sizes.can_express(example)
+            if is_size:
                 self.graph.add_integer_input(self.sizes.of(example))
             else:
-                has_symbols = isinstance(example, torch.Tensor) and any(type(n) is not int for n in example.shape)
+                has_symbols = any(isinstance(number, torch.SymInt) for number in numbers_of(example))
                 self._add_input(node, feeds_a_kernel(node) or has_symbols)
-            kinds += "i" if isinstance(example, torch.SymInt) else "t"
+            kinds += "i" if is_size else "t"
         return kinds
 
     def add_nodes(self, nodes: Iterable[Node], outputs: Sequence[Any]) -> None:
@@ -277,6 +281,7 @@ class Importer:
         is_plain = not kwargs and len(tensors) == len(args) and specs != [OPAQUE]
         self.functions.append(
             b.LibraryFunction(
+                op_name(node),
                 getattr(node.target, "_op", node.target) if type(node.target) is torch._ops.OpOverload else node.target,
                 tuple(args),
                 {name: value for name, value in kwargs.items() if not is_open[name]},

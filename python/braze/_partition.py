@@ -94,7 +94,7 @@ def partition(
     forward_nodes = ancestors([*outputs, *(node for node in tagged if node.op == "call_function")])
 
     importer = Importer(joint)
-    kinds = importer.add_inputs(placeholders)
+    kinds = importer.add_inputs(primals, tangents)
     importer.add_nodes((node for node in nodes if node in forward_nodes), outputs)
     forward_template = importer.add_outputs(outputs)
     boundary, kept_outputs = len(importer.graph), len(importer.graph.outputs)

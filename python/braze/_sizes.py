@@ -7,6 +7,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from braze import _native
 from braze._native import DType, Graph, Place, ScalarOp, Size, Value
@@ -51,9 +52,14 @@ class Sizes:
         """Makes a symbol of each number in `given` that does not follow from simpler ones."""
         symbolic = [number for number in given if isinstance(number, torch.SymInt)]
         for number in sorted(symbolic, key=lambda number: not number.node.expr.is_Symbol):
-            if not self.can_express(number):
-                self._known[number.node.expr] = self._graph.new_symbol()
-                self.symbols.append(number)
+            if self.can_express(number):
+                continue
+            # braze's symbols are never negative. Asking for the sign adds a guard, unless the range settles it.
+            for sign in (1, -1):
+                if guard_or_false(sign * number >= 0):
+                    self._known[number.node.expr] = self._graph.new_symbol() * sign
+                    self.symbols.append(number if sign > 0 else -number)
+                    break
 
     def can_express(self, *numbers: Integer) -> bool:
         try:
@@ -98,6 +104,12 @@ class Sizes:
             numerator, divisor = operands[0].args
             if divisor.is_positive:
                 return self._convert(numerator) * sign // self._convert(divisor) * sign
+        if kind in ("FloorToInt", "TruncToInt") and operands[0].is_Mul and len(operands[0].args) == 2:
+            scale, whole = operands[0].args  # as in upsampling; the product is exact if the scale has few bits
+            if scale.is_Float and scale > 0 and type(whole).__name__ == "ToFloat" and whole.args[0].is_nonnegative:
+                numerator, divisor = float(scale).as_integer_ratio()
+                if numerator < 1 << 12:
+                    return self._convert(whole.args[0]) * numerator // divisor
         divides = kind.endswith(("Div", "Mod"))
         if kind not in _SIZE_FUNCTIONS or (divides and not operands[1].is_nonnegative):
             raise UnsupportedError(f"braze cannot express the size {expression}")

@@ -26,7 +26,8 @@ void bind_report(nb::module_& module) {
       .def_ro("schedule", &Report::Kernel::schedule)
       .def_ro("ops", &Report::Kernel::ops)
       .def_ro("sources", &Report::Kernel::sources)
-      .def_ro("bytes", &Report::Kernel::bytes);
+      .def_ro("bytes", &Report::Kernel::bytes)
+      .def_ro("dropped_nan_checks", &Report::Kernel::dropped_nan_checks);
   nb::class_<Report::Break>(module, "BreakReport")
       .def_ro("op", &Report::Break::op)
       .def_ro("source", &Report::Break::source)

@@ -33,7 +33,6 @@ TorchAbi load() {
   find(abi.device_index, "aoti_torch_get_device_index");
   find(abi.empty_strided, "aoti_torch_empty_strided");
   find(abi.reinterpret, "aoti_torch__reinterpret_tensor");
-  find(abi.copy, "aoti_torch_copy_");
   find(abi.release, "aoti_torch_delete_tensor_object");
   find(abi.cuda_stream, "aoti_torch_get_current_cuda_stream", false);
   find(abi.parallel_for, "torch_parallel_for");

@@ -46,6 +46,7 @@ class Template {
 enum class Shortcut : std::uint8_t { none, mm, bmm, addmm };
 
 struct LibraryFunction {
+  std::string name;
   nb::object callable;
   Template arguments;     // a tuple
   nb::dict keywords;      // those without slots
@@ -153,16 +154,14 @@ class TorchHost final : public Host {
   }
 
   /// Nobody else checks that a library returns the layout that was traced, and kernels rely on it.
-  Tensor conform(nb::object result, const Layout& expected, const LibraryFunction& function) {
-    Argument got = take(std::move(result), expected.dtype == DType::opaque);
-    if (got.layout.dtype != expected.dtype || got.layout.place != expected.place || !std::ranges::equal(got.layout.shape, expected.shape)) {
-      throw std::runtime_error(nb::cast<std::string>(nb::str("{!r} returned another dtype, shape or device than PyTorch traced for it").format(function.callable)));
-    }
-    bool fits = !expected.place.is_gpu() || reinterpret_cast<std::uintptr_t>(got.tensor.data) % alignof(std::max_align_t) == 0;
-    for (std::size_t axis = 0; axis < expected.shape.size(); ++axis) fits &= expected.shape[axis] == 1 || got.layout.strides[axis] == expected.strides[axis];
-    if (fits || span_bytes(expected) == 0) return std::move(got.tensor);
+  Tensor conform(const nb::object& result, const Layout& expected, const LibraryFunction& function) {
+    Argument got = take(result, expected.dtype == DType::opaque);
+    bool fits = got.layout.dtype == expected.dtype && got.layout.place == expected.place && std::ranges::equal(got.layout.shape, expected.shape) &&
+                reinterpret_cast<std::uintptr_t>(got.tensor.data) % (expected.place.is_gpu() ? alignof(std::max_align_t) : 1) == 0;
+    for (std::size_t axis = 0; fits && axis < expected.shape.size(); ++axis) fits = expected.shape[axis] == 1 || got.layout.strides[axis] == expected.strides[axis];
+    if (fits) return std::move(got.tensor);
     Tensor copy = allocate(expected);
-    check(abi_.copy(aten_of(copy), aten_of(got.tensor), 0), "copy a result");
+    nb::module_::import_("braze._dtypes").attr("copy_as_traced")(object_of(copy), result, function.name);
     return copy;
   }
 
@@ -221,12 +220,12 @@ void bind_torch(nb::module_& module) {
   nb::class_<Slot>(module, "Slot").def(nb::init<bool, int>(), "is_integer"_a, "position"_a);
   nb::enum_<Shortcut>(module, "Shortcut").value("none", Shortcut::none).value("mm", Shortcut::mm).value("bmm", Shortcut::bmm).value("addmm", Shortcut::addmm);
   nb::class_<LibraryFunction>(module, "LibraryFunction")
-      .def("__init__", [](LibraryFunction* self, const nb::object& callable, const nb::tuple& arguments, const nb::dict& keywords, const nb::dict& open_keywords,
+      .def("__init__", [](LibraryFunction* self, const std::string& name, const nb::object& callable, const nb::tuple& arguments, const nb::dict& keywords, const nb::dict& open_keywords,
                           const std::vector<int>& picks, Shortcut shortcut) {
-        new (self) LibraryFunction{callable, Template(arguments), keywords, {}, picks, shortcut};
-        for (const auto& [name, value] : open_keywords) self->open_keywords.emplace_back(nb::borrow(name), value);
+        new (self) LibraryFunction{name, callable, Template(arguments), keywords, {}, picks, shortcut};
+        for (const auto& [keyword, value] : open_keywords) self->open_keywords.emplace_back(nb::borrow(keyword), value);
       });
-  nb::class_<Options>(module, "Options").def(nb::init()).def_rw("simulate", &Options::simulate).def_rw("dump", &Options::dump);
+  nb::class_<Options>(module, "Options").def(nb::init()).def_rw("simulate", &Options::simulate).def_rw("keep_nan_checks", &Options::keep_nan_checks).def_rw("dump", &Options::dump);
   nb::class_<Runner>(module, "Runner")
       .def(nb::init<const Graph&, Options, std::vector<LibraryFunction>, std::string, std::vector<nb::object>, const nb::list&>())
       .def("__call__", &Runner::operator())

@@ -60,13 +60,27 @@ void Facts::note_even_divisions(const Size& size) {
   });
 }
 
-Size Facts::settle(const Size& size) {
-  return substitute(size, [&](const Atom& leaf) -> std::optional<Size> {
-    const Size symbol = Size::symbol(leaf.id);
+Size Facts::settle(const Atom& atom) {
+  if (atom.is_leaf()) {
+    Size symbol = Size::symbol(atom.id);
     if (less(symbol, 2)) return fix(symbol);
-    const auto divisor = divisors_.find(leaf.id);
-    return divisor == divisors_.end() ? std::nullopt : std::optional(floor_div(symbol, divisor->second) * divisor->second);
-  });
+    const auto divisor = divisors_.find(atom.id);
+    return divisor == divisors_.end() ? symbol : floor_div(symbol, divisor->second) * divisor->second;
+  }
+  const Size left = settle(atom.left);
+  const Size right = settle(atom.right);
+  if (atom.kind == Atom::Kind::floor_div) return floor_div(left, right);
+  return less(left, right) == (atom.kind == Atom::Kind::min) ? left : right;
+}
+
+Size Facts::settle(const Size& size) {
+  Size sum = size.offset();
+  for (const Monomial& monomial : size.monomials()) {
+    Size term = monomial.coefficient;
+    for (const AtomPtr& atom : monomial.factors) term = term * settle(*atom);
+    sum = sum + term;
+  }
+  return sum;
 }
 
 void Facts::record(const Size& size, std::int64_t low, std::int64_t high) {

@@ -30,12 +30,14 @@ class Facts {
   std::int64_t fix(const Size& size);
   /// Looks for divisions of a symbol in `size` that come out even.
   void note_even_divisions(const Size& size);
-  /// `size` with every symbol below 2 replaced by its value, and one that divides evenly by 4 with 4 * (s / 4).
+  /// `size` in the simplest form that the facts allow: a symbol below 2 is its value, one that
+  /// divides evenly by 4 is 4 * (s / 4), and a minimum or maximum is the side that wins.
   Size settle(const Size& size);
 
   const std::vector<Fact>& recorded() const { return recorded_; }
 
  private:
+  Size settle(const Atom& atom);
   void record(const Size& size, std::int64_t low, std::int64_t high);
 
   std::vector<std::int64_t> symbols_;

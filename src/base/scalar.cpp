@@ -61,6 +61,8 @@ constexpr std::array<ScalarOpInfo, kScalarOpCount> kOps{{
     {"min", 2, Domain::numbers, 1, BRAZE_REAL(a < b || std::isnan(a) ? a : b), ""},
     {"fmax", 2, Domain::floats, 1, BRAZE_REAL(std::fmax(a, b)), ""},
     {"fmin", 2, Domain::floats, 1, BRAZE_REAL(std::fmin(a, b)), ""},
+    {"any_max", 2, Domain::floats, 1, BRAZE_REAL(a > b ? a : b), ""},
+    {"any_min", 2, Domain::floats, 1, BRAZE_REAL(a < b ? a : b), ""},
     {"bit_and", 2, Domain::bits, 1, nullptr, ""},
     {"bit_or", 2, Domain::bits, 1, nullptr, ""},
     {"bit_xor", 2, Domain::bits, 1, nullptr, ""},

@@ -50,6 +50,8 @@ Scalar decode(std::uint64_t bits, DType dtype);
 Scalar identity(ReduceOp op, DType dtype);
 /// The op that combines two partial results, or for `argmax` and `argmin` their values.
 ScalarOp combiner(ReduceOp op);
+/// `max` or `min`, without its promise about NaN.
+inline ScalarOp unchecked(ScalarOp op) { return op == ScalarOp::max ? ScalarOp::any_max : ScalarOp::any_min; }
 std::string to_string(Scalar value, DType dtype);
 
 }  // namespace braze

@@ -194,6 +194,8 @@ Emitter::Value Emitter::apply_float(ScalarOp op, const Values& operands) {
     case ScalarOp::min: return unless_nan(a, ir_.CreateFCmpOLT(a, b));
     case ScalarOp::fmax: return unless_nan(b, ir_.CreateFCmpOGT(a, b));
     case ScalarOp::fmin: return unless_nan(b, ir_.CreateFCmpOLT(a, b));
+    case ScalarOp::any_max: return ir_.CreateSelect(ir_.CreateFCmpOGT(a, b), a, b);
+    case ScalarOp::any_min: return ir_.CreateSelect(ir_.CreateFCmpOLT(a, b), a, b);
     case ScalarOp::eq: return ir_.CreateFCmpOEQ(a, b);
     case ScalarOp::ne: return ir_.CreateFCmpUNE(a, b);
     case ScalarOp::lt: return ir_.CreateFCmpOLT(a, b);

@@ -94,7 +94,8 @@ class PtxEmitter final : public Emitter {
     if ((op == ScalarOp::max || op == ScalarOp::min) && is_single && device_.capability >= 80) {
       return ir_.CreateIntrinsic(type, op == ScalarOp::max ? llvm::Intrinsic::maximum : llvm::Intrinsic::minimum, operands);
     }
-    if (op == ScalarOp::fmax || op == ScalarOp::fmin) return ir_.CreateIntrinsic(type, op == ScalarOp::fmax ? llvm::Intrinsic::maxnum : llvm::Intrinsic::minnum, operands);
+    if (op == ScalarOp::fmax || (op == ScalarOp::any_max && is_single)) return ir_.CreateIntrinsic(type, llvm::Intrinsic::maxnum, operands);
+    if (op == ScalarOp::fmin || (op == ScalarOp::any_min && is_single)) return ir_.CreateIntrinsic(type, llvm::Intrinsic::minnum, operands);
     if (op == ScalarOp::quick_exp) op = ScalarOp::exp;
     if (info(op).sleef_accuracy.empty() && op != ScalarOp::rsqrt && op != ScalarOp::rem) return nullptr;
     const std::string function = fmt::format("__nv_{}{}", op == ScalarOp::rem ? "fmod" : name(op), is_single ? "f" : "");

@@ -22,6 +22,7 @@ std::string describe(const Term& term) {
   if (term.kind == Kind::apply) text += name(static_cast<ScalarOp>(term.function));
   if (term.kind >= Kind::reduce) text += name(static_cast<ReduceOp>(term.function));
   if (term.across) text += ".across";
+  if (term.ignores_nan) text += ".unchecked";
   if (term.kind == Kind::constant) text += " " + to_string(term.constant, term.dtype);
   for (const TermId operand : term.operands) text += fmt::format(" t{}", operand);
   if (term.buffer >= 0) text += fmt::format(" b{}", term.buffer);

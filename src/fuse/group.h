@@ -48,6 +48,7 @@ struct Term {
   BufferId buffer = -1;
   Scalar constant{};
   bool across = false;  // a reduction over the kept axes instead of the reduced ones
+  bool ignores_nan = false;  // a max or min whose answer to a NaN nobody can see
 
   bool operator==(const Term&) const = default;
   bool applies(ScalarOp op) const { return kind == Kind::apply && function == static_cast<int>(op); }

@@ -28,19 +28,29 @@ std::vector<NodeId> observed_values(const Graph& graph) {
 }
 
 void verify(const Graph& graph) {
-  const auto check_symbols = [&](const Shape& sizes) {
+  const auto each_symbol = [&](const Shape& sizes, const std::function<void(int)>& visit) {
     for (const Size& size : sizes) {
       for_each_atom(size, [&](const Atom& atom) {
-        if (atom.kind == Atom::Kind::symbol && atom.id >= graph.symbol_count()) refuse("the symbol s{} is not declared", atom.id);
+        if (atom.kind != Atom::Kind::symbol) return;
+        if (atom.id >= graph.symbol_count()) refuse("the symbol s{} is not declared", atom.id);
+        visit(atom.id);
       });
     }
+  };
+  std::vector<bool> is_given(graph.symbol_count());
+  const auto give = [&](int symbol) { is_given[symbol] = true; };
+  each_symbol(graph.signature.integer_inputs, give);
+  for (const NodeId id : graph.inputs()) each_symbol(graph[id].type.shape, give), each_symbol(graph[id].sizes, give);
+  const auto check_symbols = [&](const Shape& sizes) {
+    each_symbol(sizes, [&](int symbol) {
+      if (!is_given[symbol]) refuse("no input gives the symbol s{} its value", symbol);
+    });
   };
   for (NodeId id = 0; id < graph.size(); ++id) {
     check_symbols(graph[id].type.shape);
     check_symbols(graph[id].sizes);
   }
   const Signature& signature = graph.signature;
-  check_symbols(signature.integer_inputs);
   check_symbols(signature.integer_outputs);
   for (const NodeId id : observed_values(graph)) {
     if (id < 0 || id >= graph.size() || graph[id].op == Op::call) refuse("the output %{} is not a tensor of the graph", id);

@@ -30,7 +30,7 @@ struct Shifted {
   Value peak, centered, weights, total;
 };
 
-Shifted shift_by_max(Value x, const Axes& axes) {
+Shifted shift_by_max(Value x, const Axes& axes, bool unless_infinite = false) {
   const Value wide = widen(x);
   // An empty axis has no max, so it alone gets one element of padding.
   Value padded = wide;
@@ -38,7 +38,8 @@ Shifted shift_by_max(Value x, const Axes& axes) {
     const Size missing = max(1 - x.extent(axis), 0);
     if (missing != 0) padded = pad(padded, axis, 0, missing, -std::numeric_limits<double>::infinity());
   }
-  const Value peak = reduce(ReduceOp::max, padded, axes, true);
+  Value peak = reduce(ReduceOp::max, padded, axes, true);
+  if (unless_infinite) peak = where(is_inf(peak), 0, peak);
   const Value centered = wide - peak;
   const Value weights = exp_for(x.dtype(), centered);
   return {peak, centered, weights, sum(weights, axes, true)};
@@ -72,8 +73,8 @@ Value variance(Value x, const Axes& axes, double correction, bool keep) {
 }
 
 Value logsumexp(Value x, const Axes& axes, bool keep) {
-  const Shifted shifted = shift_by_max(x, axes);
-  return finish(where(is_inf(shifted.peak), shifted.peak, log(shifted.total) + shifted.peak), x.dtype(), axes, keep);
+  const Shifted shifted = shift_by_max(x, axes, true);
+  return finish(log(shifted.total) + shifted.peak, x.dtype(), axes, keep);
 }
 
 Value scan(ReduceOp op, Value x, int axis) {

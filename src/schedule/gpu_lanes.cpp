@@ -50,11 +50,14 @@ Group with_known_alignment(const Group& group, Facts& facts) {
     return group;
   }
   const int lanes = full_lanes(major);
-  std::vector<int> multiples;
+  std::map<int, int> multiples;  // what each symbol is a multiple of
   const auto ask = [&](const Size& size) {
     if (common_factor(size) % lanes == 0) return;
     for_each_atom(size, [&](const Atom& atom) {
-      if (atom.kind == Atom::Kind::symbol && facts.divisible(Size::symbol(atom.id), lanes)) add_once(multiples, atom.id);
+      if (atom.kind != Atom::Kind::symbol) return;
+      for (int divisor = lanes; divisor >= std::max(2, lanes / 2); divisor /= 2) {
+        if (!multiples.contains(atom.id) && facts.divisible(Size::symbol(atom.id), divisor)) multiples[atom.id] = divisor;
+      }
     });
   };
   ask(group.axes[inner].extent);
@@ -64,8 +67,8 @@ Group with_known_alignment(const Group& group, Facts& facts) {
   if (multiples.empty()) return group;
 
   const Substitution rewrite = [&](const Atom& leaf) -> std::optional<Size> {
-    if (leaf.kind != Atom::Kind::symbol || !contains(multiples, leaf.id)) return std::nullopt;
-    return floor_div(Size::symbol(leaf.id), lanes) * lanes;
+    if (leaf.kind != Atom::Kind::symbol || !multiples.contains(leaf.id)) return std::nullopt;
+    return floor_div(Size::symbol(leaf.id), multiples[leaf.id]) * multiples[leaf.id];
   };
   Group result = group;
   for (Axis& axis : result.axes) axis.extent = substitute(axis.extent, rewrite);
@@ -87,8 +90,9 @@ Lanes choose_lanes(const Group& group, Facts& facts, bool may_shift) {
   const int most = static_cast<int>(std::min<std::int64_t>(full, std::bit_ceil(static_cast<std::uint64_t>(extent))));
   const int aligned = static_cast<int>(std::gcd(common_factor(substitute_variable(anchor->address, inner, 0)), most));
   const bool can_shift = may_shift && lookups_in(anchor->address).empty();
+  const bool has_weights = std::ranges::count_if(accesses(group), [&](const Access& access) { return depends_on(access.address, inner); }) > count(major);
   const int window_packs = tuned("WINDOW", kLeastWindowPacks);
-  if (aligned == full || (aligned * bytes(anchor->dtype) >= kWideEnough && (!can_shift || extent < 64LL * full))) return {aligned};
+  if (aligned == full || (aligned * bytes(anchor->dtype) >= kWideEnough && (!can_shift || extent < 64LL * full || has_weights))) return {aligned};
   if (can_shift && inner > 0 && group.axes_where(true).empty() && anchor->is_store) {
     // Flat lanes have no edges, but some span two rows, so what is constant along a row is no longer a scalar.
     const bool is_dense = anchor->address == dot(group.positions(), row_major_strides(group.extents(first_integers(inner + 1))));

@@ -52,9 +52,10 @@ void Team::synchronize(int cluster) {
 Spread Team::butterfly(int nearest, int farthest, bool repeats) {
   if (nearest > farthest) return {};
   return [=, this](ScalarOp op, Reg value) {
-    const bool has_instruction = l_.device.has_warp_extremes() && (op == ScalarOp::max || op == ScalarOp::min) &&
+    const bool is_max = op == ScalarOp::max || op == ScalarOp::any_max;
+    const bool has_instruction = l_.device.has_warp_extremes() && (is_max || op == ScalarOp::min || op == ScalarOp::any_min) &&
                                  (b_.type(value) == Type{DType::i32} || b_.type(value) == Type{DType::f32});
-    if (has_instruction && nearest == 1 && (farthest == kWarp / 2 || repeats)) return warp_extreme(b_, op, value);
+    if (has_instruction && nearest == 1 && (farthest == kWarp / 2 || repeats)) return warp_extreme(b_, is_max ? ScalarOp::max : ScalarOp::min, value);
     const Reg self = b_.cast(l_.emit(thread), DType::i32);
     for (int distance = farthest; distance >= nearest; distance /= 2) {
       value = b_.apply(op, {value, b_.shuffle(value, b_.apply(ScalarOp::bit_xor, {self, b_.like(self, distance)}))});

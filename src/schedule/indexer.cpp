@@ -29,6 +29,11 @@ Reg Indexer::argument(const ScalarArgument& source, DType dtype) {
 
 Reg Indexer::emit(const Atom& atom) {
   if (atom.is_leaf()) return atom.id == kLane ? b.add({Code::ramp, {index_dtype, static_cast<int>(atom.left.offset())}}) : variables_[atom.id];
+  if (const std::optional<Size> left_in_row = lanes_left_in_row(atom)) {
+    // One division serves all the lanes, since they lie in at most two rows.
+    const Reg is_in_next = b.apply(ScalarOp::le, {emit(*left_in_row), emit(atom.left - at_lane(atom.left, 0))});
+    return b.apply(ScalarOp::add, {emit(floor_div(at_lane(atom.left, 0), atom.right)), b.cast(is_in_next, index_dtype)});
+  }
   const Reg left = emit(atom.left);
   const Reg right = emit(atom.right);
   if (atom.kind != Atom::Kind::floor_div) return b.apply(atom.kind == Atom::Kind::min ? ScalarOp::min : ScalarOp::max, {left, right});
@@ -127,18 +132,23 @@ Reg Indexer::access_each_lane(Code code, int memory, int lanes, const Size& addr
   return access(code, memory, lanes, index, is_mask ? kNone : valid, is_mask ? valid : kNone, value, peer);
 }
 
-/// For an address that depends on the lane only through (x + lane) / n, with n no less than the lanes.
-std::optional<Size> Indexer::lanes_left_in_row(const Size& address, int lanes) const {
-  std::vector<Size> answers;
+/// For (x + lane) / n, with n no less than the lanes: how many lanes it takes to reach the next quotient.
+std::optional<Size> Indexer::lanes_left_in_row(const Atom& atom) const {
+  if (atom.kind != Atom::Kind::floor_div || lane_stride(atom.left) != Size(1)) return std::nullopt;
+  const Size start = at_lane(atom.left, 0);
+  if (facts.less(atom.right, bounds(atom.left - start).value().high)) return std::nullopt;
+  return atom.right - mod(start, atom.right);
+}
+
+/// The same for an address that depends on the lane through one such quotient alone.
+std::optional<Size> Indexer::lanes_left_in_row(const Size& address) const {
+  std::vector<std::optional<Size>> answers;
   for (const Monomial& monomial : address.monomials()) {
     for (const AtomPtr& atom : monomial.factors) {
-      if (!differs_by_lane(as_size(atom))) continue;
-      const bool is_row = atom->kind == Atom::Kind::floor_div && lane_stride(atom->left) == Size(1) && !facts.less(atom->right, lanes - 1);
-      if (!is_row) return std::nullopt;
-      add_once(answers, atom->right - mod(at_lane(atom->left, 0), atom->right));
+      if (differs_by_lane(as_size(atom))) add_once(answers, lanes_left_in_row(*atom));
     }
   }
-  return answers.size() == 1 ? std::optional(answers[0]) : std::nullopt;
+  return answers.size() == 1 ? answers[0] : std::nullopt;
 }
 
 Reg Indexer::load(int memory, const Size& address, const std::vector<Size>& conditions, int lanes) {
@@ -146,7 +156,7 @@ Reg Indexer::load(int memory, const Size& address, const std::vector<Size>& cond
   const std::optional<std::vector<Size>> any_lane = at_ends(conditions, 0, lanes - 1, false);
   if (stride == Size(0) && any_lane) return access(Code::load, memory, 1, address, holds(*any_lane), kNone);
   if (device.is_gpu && stride && any_lane) return load_in_pieces(memory, address, *stride, conditions, lanes);
-  if (const std::optional<Size> left_in_row = any_lane ? lanes_left_in_row(address, lanes) : std::nullopt) {
+  if (const std::optional<Size> left_in_row = any_lane ? lanes_left_in_row(address) : std::nullopt) {
     // The lanes lie in at most two rows, and each row has one value.
     const Size left = bind(emit(*left_in_row), std::numeric_limits<std::int32_t>::max());
     std::vector<Size> reaches_next = at_ends(conditions, left, lanes - 1, false).value();

@@ -49,7 +49,8 @@ class Indexer {
   std::optional<Size> lane_stride(const Size& index) const;
   /// Each condition at the lane in [first, last] that favours it, or with `worst` at the one that does not.
   std::optional<std::vector<Size>> at_ends(const std::vector<Size>& conditions, const Size& first, const Size& last, bool worst) const;
-  std::optional<Size> lanes_left_in_row(const Size& address, int lanes) const;
+  std::optional<Size> lanes_left_in_row(const Atom& atom) const;
+  std::optional<Size> lanes_left_in_row(const Size& address) const;
   Reg access(Code code, int memory, int lanes, const Size& address, Reg guard, Reg mask, Reg value = kNone, Reg peer = kNone);
   Reg access_each_lane(Code code, int memory, int lanes, const Size& address, const std::vector<Size>& conditions, Reg value, Reg peer);
   Reg load_in_pieces(int memory, const Size& address, const Size& stride, const std::vector<Size>& conditions, int lanes);

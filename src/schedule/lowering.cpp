@@ -75,7 +75,13 @@ Reg Lowering::compute(TermId id, Pack& pack) {
       // What has one address everywhere is there for every thread to read.
       return load(memory_of(term.buffer), resolve(term.index, pack), level[id] == kUniform && term.guards.empty() && b.kernel.memories[memory_of(term.buffer)].use == Use::read ? std::vector<Size>{} : conditions(term, pack), pack.lanes);
     case Kind::argument: return argument({term.index, term.buffer}, term.dtype);
-    case Kind::apply: return b.apply(static_cast<ScalarOp>(term.function), operands());
+    case Kind::apply: {
+      const auto op = static_cast<ScalarOp>(term.function);
+      if (op == ScalarOp::eq && group.terms[term.operands[0]].kind == Kind::index && varies(group.terms[term.operands[0]].index)) {
+        return is_at(resolve(group.terms[term.operands[0]].index, pack), value(term.operands[1], pack));
+      }
+      return b.apply(term.ignores_nan ? unchecked(op) : op, operands());
+    }
     case Kind::cast: return b.cast(operands()[0], term.dtype);
     case Kind::bitcast: {
       const Reg source = operands()[0];
@@ -84,6 +90,15 @@ Reg Lowering::compute(TermId id, Pack& pack) {
     case Kind::check: return check(term, pack);
     default: bug("t{} is needed before its reduction has finished", id);
   }
+}
+
+/// Compares in the index type, so that a one-hot row costs one narrow comparison for each element.
+Reg Lowering::is_at(const Size& position, Reg target) {
+  const Reg narrow = b.cast(target, index_dtype);
+  const Reg nowhere = b.constant(identity(ReduceOp::max, index_dtype), index_dtype);
+  const Reg wanted = index_dtype == DType::i64 ? target : b.select(b.apply(ScalarOp::eq, {b.cast(narrow, DType::i64), target}), narrow, nowhere);
+  const Size start = at_lane(position, 0);
+  return b.apply(ScalarOp::eq, {emit(position - start), b.apply(ScalarOp::sub, {wanted, emit(start)})});
 }
 
 Reg Lowering::check(const Term& term, Pack& pack) {

@@ -1,6 +1,6 @@
 #include "schedule/phases.h"
 
-#include <map>
+#include <limits>
 
 namespace braze {
 namespace {
@@ -15,6 +15,17 @@ bool counts_the_row(const Group& group, TermId id) {
   return term.kind == Kind::constant && elements.is_constant() && term.constant == to_scalar(elements.offset(), term.dtype);
 }
 
+/// The `m` of where(abs(m) == inf, 0, m).
+std::optional<TermId> zero_if_infinite(const Group& group, TermId id) {
+  const auto is_constant = [&](TermId term, double value) { return group.terms[term].kind == Kind::constant && group.terms[term].constant.real() == value; };
+  const Term& select = group.terms[id];
+  if (!select.applies(ScalarOp::select) || !is_constant(select.operands[1], 0)) return std::nullopt;
+  const Term& test = group.terms[select.operands[0]];
+  if (!test.applies(ScalarOp::eq) || !is_constant(test.operands[1], std::numeric_limits<double>::infinity())) return std::nullopt;
+  const Term& size = group.terms[test.operands[0]];
+  return size.applies(ScalarOp::abs) && size.operands[0] == select.operands[2] ? std::optional(select.operands[2]) : std::nullopt;
+}
+
 /// Recognizes sum(exp(x - max(x))) and sum((x - sum(x) / n)^2), by their structure alone.
 std::optional<Reduction> as_pair(const Group& group, TermId id) {
   const Term& outer = group.terms[id];
@@ -26,6 +37,8 @@ std::optional<Reduction> as_pair(const Group& group, TermId id) {
   const Term& difference = group.terms[summed.operands[0]];
   if (!difference.applies(ScalarOp::sub)) return std::nullopt;
   TermId inner = difference.operands[1];
+  const std::optional<TermId> finite = is_exp ? zero_if_infinite(group, inner) : std::nullopt;
+  if (finite) inner = *finite;
   if (is_square) {
     const Term& mean = group.terms[inner];
     if (!mean.applies(ScalarOp::div) || !counts_the_row(group, mean.operands[1])) return std::nullopt;
@@ -34,7 +47,7 @@ std::optional<Reduction> as_pair(const Group& group, TermId id) {
   const ReduceOp op = is_exp ? ReduceOp::max : ReduceOp::sum;
   const Term& first = group.terms[inner];
   if (!first.reduces(op) || first.across || first.operands[0] != difference.operands[0]) return std::nullopt;
-  return Reduction{is_exp ? Reduction::Kind::exponentials : Reduction::Kind::moments, op, outer.dtype, first.operands, {inner, id}};
+  return Reduction{is_exp ? Reduction::Kind::exponentials : Reduction::Kind::moments, op, outer.dtype, first.operands, {inner, id}, first.ignores_nan && !finite, finite.has_value()};
 }
 
 /// Picks what waits on chip between sweeps: of the ways to get a term back, the one with the fewest bytes.
@@ -108,7 +121,7 @@ Phases make_phases(const Group& group, bool pair) {
     } else {
       const auto op = static_cast<ReduceOp>(term.function);
       sweep_for(term.operands).reductions.push_back(
-          {is_positional(op) ? Reduction::Kind::position : Reduction::Kind::plain, op, group.terms[term.operands[0]].dtype, term.operands, {id}});
+          {is_positional(op) ? Reduction::Kind::position : Reduction::Kind::plain, op, group.terms[term.operands[0]].dtype, term.operands, {id}, term.ignores_nan});
       ++ready[id];
     }
   }

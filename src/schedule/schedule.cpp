@@ -29,14 +29,30 @@ Group finish_column_sums(const Group& group, const ColumnPartials& partials, Fac
   return tidy_axes(without_unused_terms(result), facts);
 }
 
+/// Short odd rows that each have several values of their own are best given a team each, like a reduction's.
+Group with_short_rows_swept(const Group& group, const Device& device, Facts& facts) {
+  constexpr int kLeastRowValues = 3;
+  if (!group.axes_where(true).empty() || choose_lanes(group, facts, true).fit != Lanes::Fit::flat) return group;
+  const int inner = count(group.axes) - 1;
+  const auto is_row_value = [&](const Access& access) { return varies(access.address) && !depends_on(access.address, inner); };
+  if (std::ranges::count_if(accesses(group), is_row_value) < kLeastRowValues) return group;
+  Group swept = group;
+  swept.axes[inner].reduced = true;
+  return choose_tiling(swept, device, facts).staged.empty() ? group : swept;
+}
+
+Group prepare(const Group& group, const Device& device, Facts& facts) {
+  if (!device.is_gpu) return sweep_last_axis(group, device, facts);
+  if (group.end) return group;
+  return with_short_rows_swept(with_known_alignment(with_long_transposed_axis(group, facts), facts), device, facts);
+}
+
 }  // namespace
 
 std::vector<Launch> schedule(const Group& group, std::vector<Buffer>& buffers, const Device& device, Facts& facts) {
   std::vector<Launch> launches;
   const auto schedule_next = [&](const Group& next) { std::ranges::move(schedule(next, buffers, device, facts), std::back_inserter(launches)); };
-  const bool is_final = group.end.has_value();
-  const Group prepared = !device.is_gpu ? sweep_last_axis(group, device, facts)
-                                        : (is_final ? group : with_known_alignment(with_long_transposed_axis(group, facts), facts));
+  const Group prepared = prepare(group, device, facts);
   for (const auto take_apart : {with_rows_unrolled, in_two_stages, scan_in_chunks}) {
     if (const std::optional<std::vector<Group>> parts = take_apart(device.is_gpu ? prepared : group, buffers, device, facts)) {
       std::ranges::for_each(*parts, schedule_next);

@@ -56,8 +56,8 @@ class Merger {
   }
 
   /// One rescale serves all the parts, so each element costs one exponential and not two.
-  State exponentials() const {
-    const Reg peak = fold(ScalarOp::max, 0);
+  State exponentials(ScalarOp max) const {
+    const Reg peak = fold(max, 0);
     const Reg shift = b_.select(b_.apply(ScalarOp::eq, {peak, b_.like(peak, kMinusInfinity)}), b_.like(peak, 0), peak);
     return {peak, fold(ScalarOp::add, [&](const State& part) {
               // quick_exp loses bits only far below the max, where its result hardly counts.
@@ -100,8 +100,8 @@ State merge(Builder& b, const Reduction& reduction, std::span<const State> parts
   switch (reduction.kind) {
     case Kind::position: return merger.position(combiner(reduction.op));
     case Kind::moments: return merger.moments();
-    case Kind::exponentials: return merger.exponentials();
-    default: return {merger.fold(combiner(reduction.op), 0)};
+    case Kind::exponentials: return merger.exponentials(reduction.combines_with());
+    default: return {merger.fold(reduction.combines_with(), 0)};
   }
 }
 
@@ -112,6 +112,7 @@ std::vector<Reg> finish(Builder& b, const Reduction& reduction, const State& sta
     case Kind::position: return {b.cast(state[1], DType::i64)};
     case Kind::moments: return {first, state[2]};
     case Kind::exponentials:
+      if (reduction.shifts_finite) return {first, b.select(b.apply(ScalarOp::eq, {first, b.like(first, -kMinusInfinity)}), first, state[1])};
       // In a row of nothing but -inf, x - max is NaN.
       return {first, b.select(b.apply(ScalarOp::eq, {first, b.like(first, kMinusInfinity)}), b.like(first, std::numeric_limits<double>::quiet_NaN()), state[1])};
     default: return {first};

@@ -20,6 +20,10 @@ struct Reduction {
   ReduceOp op;
   DType dtype;
   std::vector<TermId> operands, results;
+  bool ignores_nan = false;
+  bool shifts_finite = false;  // an infinite max is not subtracted, as in log-sum-exp
+
+  ScalarOp combines_with() const { return ignores_nan ? unchecked(combiner(op)) : combiner(op); }
 };
 
 using State = std::vector<Reg>;

@@ -12,7 +12,7 @@ from braze._lowerings.table import LOWERINGS, aten
 # An allow-list: PyTorch's whole set would take attention's forward pass apart, but not its backward pass.
 DECOMPOSED = """
     addr aminmax binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits celu
-    channel_shuffle count_nonzero deg2rad diag_embed diagonal_backward diagonal_scatter elu elu_backward eye
+    channel_shuffle count_nonzero deg2rad diag_embed elu elu_backward eye
     frac glu glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish hardswish_backward hardtanh_backward
     heaviside huber_loss huber_loss_backward isneginf isposinf leaky_relu_backward log_sigmoid_backward
     logaddexp logaddexp2 logit logit_backward mish mish_backward mse_loss mse_loss_backward nan_to_num nansum

@@ -69,3 +69,18 @@ def scatter(call: Call, x: Value, dim: int, indices: Value, source: Operand) -> 
     for axis in range(min(updates.rank, indices.rank)):
         updates = b.slice(updates, axis, b.Size(0), indices.extent(axis), b.Size(1))
     return b.put_along_axis(x, indices, updates, dim)
+
+
+@lowers(aten.diagonal_scatter.default)
+def diagonal_scatter(call: Call, x: Value, source: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    plane = [dim1 % x.rank, dim2 % x.rank]
+    order = [axis for axis in range(x.rank) if axis not in plane] + plane
+    steps = b.iota(call.graph, [source.extent(-1)], 0, call.place)
+    indices = [*[None] * (x.rank - 2), steps + max(-offset, 0), steps + max(offset, 0)]
+    scattered = b.index_put(b.permute(x, order), indices, call.value(source), False)
+    return b.permute(scattered, [order.index(axis) for axis in range(x.rank)])
+
+
+@lowers(aten.diagonal_backward.default)
+def diagonal_backward(call: Call, gradient: Value, shape: object, offset: int, dim1: int, dim2: int) -> Value:
+    return diagonal_scatter(call, call.fill(0), gradient, offset, dim1, dim2)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from braze import _native as b
-from braze._lowerings.table import Call, Integer, aten, lowers, size
+from braze._lowerings.table import Call, Integer, aten, constant, lowers, size
 from braze._native import Averaging, ScalarOp, Size, Value
 from braze._sizes import UnsupportedError
 
@@ -13,12 +13,6 @@ ONE = Size(1)
 
 def arranged(parameter: Maybe, shape: Sequence[Size]) -> Maybe:
     return None if parameter is None else b.reshape(parameter, shape)
-
-
-def constant(number: object) -> float:
-    if not isinstance(number, int | float):
-        raise UnsupportedError("its epsilon or momentum is not a constant")
-    return number
 
 
 def last_axes(x: Value, shape: Sequence[object]) -> list[int]:
@@ -60,7 +54,7 @@ def rms_norm_backward(
 def in_groups(x: Value, channels: Integer, pixels: Integer, groups: int) -> tuple[Value, list[Size]]:
     """`x` as batch, group, channel and pixel; and the shape of its weight."""
     refuse_empty(x)
-    affine = [Size(groups), size(channels) // groups, ONE]
+    affine = [size(groups), size(channels) // groups, ONE]
     return b.reshape(x, [x.extent(0), *affine[:2], size(pixels)]), affine
 
 
@@ -149,11 +143,11 @@ AVERAGING = (Averaging.none, Averaging.mean, Averaging.sum)
 
 @lowers(aten.nll_loss_forward.default, aten.nll_loss2d_forward.default)
 def nll_loss(call: Call, x: Value, target: Value, weight: Maybe, reduction: int, ignored: int) -> Sequence[Value]:
-    return b.nll_loss(x, target, weight, AVERAGING[reduction], ignored)
+    return b.nll_loss(x, target, weight, AVERAGING[reduction], constant(ignored))
 
 
 @lowers(aten.nll_loss_backward.default, aten.nll_loss2d_backward.default)
 def nll_loss_backward(
     call: Call, gradient: Value, x: Value, target: Value, weight: Maybe, reduction: int, ignored: int, total: Value
 ) -> Value:
-    return b.nll_loss_backward(gradient, x.shape, target, weight, AVERAGING[reduction], ignored, total)
+    return b.nll_loss_backward(gradient, x.shape, target, weight, AVERAGING[reduction], constant(ignored), total)

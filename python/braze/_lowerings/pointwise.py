@@ -8,7 +8,7 @@ import torch
 
 from braze import _native as b
 from braze._dtypes import DTYPES
-from braze._lowerings.table import Call, Operand, aten, lowers, prims
+from braze._lowerings.table import Call, Operand, aten, constant, lowers, prims
 from braze._native import DType, ScalarOp, Value
 from braze._sizes import UnsupportedError
 
@@ -228,7 +228,7 @@ def gelu_backward(call: Call, gradient: Value, x: Value, approximate: str = "non
 
 @lowers(aten.softplus.default)
 def softplus(call: Call, x: Value, beta: float = 1, threshold: float = 20) -> Value:
-    return b.softplus(x, beta, threshold)
+    return b.softplus(x, constant(beta), constant(threshold))
 
 
 @lowers(aten.leaky_relu.default)

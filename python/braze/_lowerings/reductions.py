@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from braze import _native as b
 from braze._dtypes import DTYPES
-from braze._lowerings.table import Call, Operand, aten, every_axis, lowers, prims
+from braze._lowerings.table import Call, Operand, aten, constant, every_axis, lowers, prims
 from braze._native import DType, ReduceOp, ScalarOp, Size, Value
 from braze._sizes import UnsupportedError
 
@@ -59,12 +59,9 @@ def mean(call: Call, x: Value, dim: Dims = None, keepdim: bool = False, **_: obj
 
 
 @lowers(aten.var.correction, aten.var_mean.correction, aten.std.correction, aten.std_mean.correction)
-def spread(call: Call, x: Value, dim: Dims = None, correction: object = None, keepdim: bool = False) -> list[Value]:
-    correction = 1 if correction is None else correction
-    if not isinstance(correction, int | float):
-        raise UnsupportedError("its correction is not a constant")
+def spread(call: Call, x: Value, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> list[Value]:
     wide, axes = b.widen(x), every_axis(x, dim)
-    variance = b.variance(wide, axes, correction, True)
+    variance = b.variance(wide, axes, 1 if correction is None else constant(correction), True)
     is_deviation = call.node.target in (aten.std.correction, aten.std_mean.correction)
     return [b.apply(ScalarOp.sqrt, [variance]) if is_deviation else variance, b.mean(wide, axes, True)]
 
@@ -76,10 +73,8 @@ def logsumexp(call: Call, x: Value, dim: Dims, keepdim: bool = False) -> Value:
 
 @lowers(aten.linalg_vector_norm.default)
 def vector_norm(call: Call, x: Value, ord: float = 2, dim: Dims = None, keepdim: bool = False, **_: object) -> Value:
-    if not isinstance(ord, int | float):
-        raise UnsupportedError("its order is not a constant")
     wide, axes = b.widen(call.value(x)), every_axis(x, dim)
-    if ord == 0:
+    if constant(ord) == 0:
         return b.reduce(ReduceOp.sum, b.cast(b.not_equal(wide, 0), wide.dtype), axes, True)
     magnitude = wide if ord == 2 else b.apply(ScalarOp.abs, [wide])
     if math.isinf(ord):

@@ -9,13 +9,14 @@ import torch
 from braze import _native as b
 from braze._dtypes import DTYPES, place_of
 from braze._native import DType, Graph, Place, Size, Value
-from braze._sizes import Sizes
+from braze._sizes import Sizes, UnsupportedError
 
 aten: Any = torch.ops.aten
 prims: Any = torch.ops.prims
 
 Operand = Value | Size | float
 Integer = Size | int
+Number = TypeVar("Number", int, float)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -89,6 +90,12 @@ class Call:
 
 def size(number: Integer) -> Size:
     return number if isinstance(number, Size) else Size(number)
+
+
+def constant(number: Number) -> Number:
+    if not isinstance(number, int | float):
+        raise UnsupportedError("one of its settings is not a constant")
+    return number
 
 
 def every_axis(x: Value, axes: Sequence[int] | int | None) -> list[int]:

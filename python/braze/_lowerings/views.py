@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from braze import _native as b
-from braze._lowerings.table import Call, Integer, Operand, aten, lowers, prims, size
+from braze._lowerings.table import Call, Integer, Operand, aten, constant, lowers, prims, size
 from braze._native import DType, ScalarOp, Size, Value
 from braze._sizes import UnsupportedError
 
@@ -95,11 +95,9 @@ def stack(call: Call, tensors: Sequence[Value], dim: int = 0) -> Value:
 
 @lowers(aten.constant_pad_nd.default)
 def pad(call: Call, x: Value, amounts: Sequence[Integer], value: float = 0) -> Value:
-    if not isinstance(value, int | float):
-        raise UnsupportedError("its fill value is not a constant")
     for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
         if before != 0 or after != 0:
-            x = b.pad(x, -1 - axis, size(before), size(after), value)
+            x = b.pad(x, -1 - axis, size(before), size(after), constant(value))
     return x
 
 

@@ -1,0 +1,250 @@
+"""The contract with torch.compile."""
+
+import subprocess
+import sys
+import weakref
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import Target, needs_gpu
+from torch.distributions import MultivariateNormal
+from torch.utils.checkpoint import checkpoint
+
+import braze
+
+CPU = Target("cpu")
+
+
+def run_python(program):
+    return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+
+
+def test_the_entry_point_needs_no_import_and_the_cpu_no_cuda():
+    program = """import torch
+print(torch.compile(lambda x: x.exp().sum(), backend="braze")(torch.zeros(5)).item(), torch.cuda.is_initialized())
+import braze
+print(braze.stats()["kernels_compiled"])"""
+    assert run_python(program).split() == ["5.0", "False", "1"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"options": {"simulated": "h100"}}, "no option 'simulated'"),
+        ({"options": {"simulate": "h900"}}, "unknown GPU 'h900'"),
+        ({"mode": "max-autotune"}, "no mode 'max-autotune'"),
+    ],
+)
+def test_unknown_settings_are_refused_by_name(settings, message):
+    with pytest.raises(Exception, match=message):
+        torch.compile(torch.sin, backend="braze", **settings)(torch.ones(2))
+
+
+def test_explain_lists_kernels_and_library_calls_with_their_lines():
+    def model(x):
+        return (x @ x).softmax(1).sort().values
+
+    for _ in range(torch._dynamo.config.recompile_limit + 1):
+        report = braze.explain(model, torch.randn(40, 40), options={"simulate": "h100"})
+    (kernel,) = report.kernels
+    line = f"test_backend.py:{model.__code__.co_firstlineno + 1}"
+    assert (kernel.ops, kernel.sources, kernel.bytes) == (["aten._softmax"], [line], 2 * 40 * 40 * 4)
+    assert [call.op for call in report.library_calls] == ["aten.mm", "aten.sort"]
+    assert "1 kernel, 2 library calls" in str(report)
+    assert "no NaN check needed in: max reduction" in str(report)
+
+
+def test_what_braze_cannot_compute_is_a_library_call_with_a_reason():
+    def fn(x):
+        return (torch.complex(x, x) * 2).abs() + x.to(torch.float8_e4m3fn).float()
+
+    x = torch.randn(9)
+    torch.testing.assert_close(CPU.compile(fn)(x), fn(x))
+    report = braze.explain(fn, x)
+    assert len(report.kernels) == 1
+    assert "braze does not compute in torch.complex64" in [call.reason for call in report.library_calls]
+
+
+def test_outputs_alias_as_in_eager(target):
+    def fn(x):
+        y = x + 1
+        return y, y[1], y.clone(), x + 1, x
+
+    x = target.randn(3, 4)
+    whole, row, clone, twin, same = target.compile(fn)(x)
+    whole.zero_()
+    assert not row.any()
+    assert torch.equal(clone, x + 1) and torch.equal(twin, x + 1) and clone.data_ptr() != twin.data_ptr()
+    assert same is x
+
+
+def test_an_update_in_place_is_one_kernel_and_no_copy(target):
+    def step(weight, momentum, gradient):
+        momentum.mul_(0.9).add_(gradient)
+        weight.sub_(momentum, alpha=0.1)
+
+    tensors, report = [target.randn(50, 9) for _ in range(3)], braze.Report()
+    expected = [t.clone() for t in tensors]
+    step(*expected)
+    target.compile(step, report)(*tensors)
+    torch.testing.assert_close(tensors, expected)
+    assert [kernel.bytes for kernel in report.kernels] == [3 * 50 * 9 * 4]
+
+
+def test_a_cache_update_writes_only_its_rows(target):
+    def step(cache, position, new):
+        cache[:, position] = new * 2
+        return cache.sum(1)
+
+    cache, position, new = target.randn(2, 64, 8), torch.tensor([5], device=target.device), target.randn(2, 1, 8)
+    expected, report = cache.clone(), braze.Report()
+    torch.testing.assert_close(target.compile(step, report)(cache, position, new), step(expected, position, new))
+    assert torch.equal(cache, expected)
+    assert len(report.kernels) == 2
+
+
+def test_inputs_that_first_overlap_after_tracing(target):
+    def fn(x, y):
+        x.add_(1)
+        return x * y
+
+    compiled = target.compile(fn)
+    compiled(target.randn(8), target.randn(8))
+    buffer = target.randn(12)
+    expected = buffer.clone()
+    assert torch.equal(compiled(buffer[:8], buffer[4:]), fn(expected[:8], expected[4:]))
+    assert torch.equal(buffer, expected)
+
+
+def test_the_gradient_uses_an_inputs_value_from_before_its_update(target):
+    def fn(x, scale):
+        y = (x * scale.clone()).sin()
+        scale.mul_(3)
+        return y
+
+    x, scale = target.randn(40, grad=True), target.randn(40)
+    (got,), (want,) = (torch.autograd.grad(f(x, scale.clone()).sum(), x) for f in (target.compile(fn), fn))
+    torch.testing.assert_close(got, want)
+
+
+@pytest.mark.parametrize("name", ["cpu", "tiny"])
+def test_bad_values_raise_and_leave_the_function_usable(name):
+    lookup, divide = Target(name).compile(F.embedding), Target(name).compile(lambda a, b: a // b)
+    table, numbers = torch.randn(5, 8), torch.tensor([-(2**63), 7, 9])
+    for bad in (5, -1, 2**40):
+        with pytest.raises(IndexError, match="index out of range"):
+            lookup(torch.tensor([0, bad]), table)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        divide(numbers, torch.tensor([1, 0, 1]))
+    assert torch.equal(lookup(torch.tensor([4, 0]), table), table[[4, 0]])
+    assert divide(numbers, torch.tensor([-1, -2, 2])).tolist() == [-(2**63), -4, 4]
+
+
+@needs_gpu
+def test_a_bad_index_on_a_gpu_is_a_device_assert():
+    program = """import torch
+try:
+    torch.compile(lambda x, i: x[i] + 1, backend="braze")(torch.ones(4).cuda(), torch.tensor([9]).cuda()).cpu()
+except RuntimeError as error:
+    print(error)"""
+    assert "device-side assert" in run_python(program)
+
+
+@needs_gpu
+def test_running_out_of_memory_is_pytorchs_own_error():
+    compiled = torch.compile(lambda x: x[:, None] + x, backend="braze", dynamic=True)
+    with pytest.raises(torch.OutOfMemoryError):
+        compiled(torch.ones(1 << 19, device="cuda"))
+    assert compiled(torch.ones(4, device="cuda")).sum() == 32
+
+
+@needs_gpu
+def test_a_group_never_spans_devices():
+    def fn(x, y, scale):
+        return x.sin() * (scale + 1), y.cos()
+
+    report = Target("cuda").check(fn, torch.randn(9, device="cuda"), torch.randn(9), torch.tensor(2.0), kernels=3)
+    assert sorted(kernel.device for kernel in report.kernels) == ["cpu", "cpu", "cuda:0"]
+
+
+@pytest.mark.parametrize(
+    ("loc", "scale", "samples"),
+    [((1,), (1, 1), (4,)), ((3,), (3, 3), ()), ((0, 3), (3, 3), (2,)), ((5, 1, 3), (4, 3, 3), (2,)), ((2,), (2, 2), (0,))],
+)
+def test_multivariate_normal(loc, scale, samples, target):
+    def fn(loc, scale):
+        normal = MultivariateNormal(loc, scale_tril=scale, validate_args=False)
+        value = normal.rsample(samples)
+        return value, normal.log_prob(value) if value.numel() else value
+
+    args = target.randn(*loc), target.randn(*scale).tril() / 4 + torch.eye(scale[-1], device=target.device)
+    report = braze.Report()
+    got, want = ((torch.manual_seed(1), f(*args))[1] for f in (target.compile(fn, report), fn))
+    torch.testing.assert_close(got, want)
+    assert not {"aten.mm", "aten.bmm", "aten.mv", "aten.add"} & {call.op for call in report.library_calls}
+
+
+@pytest.mark.parametrize(
+    ("fn", "error", "message"),
+    [
+        (lambda x: MultivariateNormal(x[0, 0], scale_tril=x), ValueError, "at least one-dimensional"),
+        (lambda x: MultivariateNormal(x[0], scale_tril=-x).rsample(), ValueError, "LowerCholesky"),
+        (lambda x: x[:0].reshape(0, -1), RuntimeError, "cannot reshape tensor of 0 elements"),
+    ],
+)
+def test_raises_where_eager_raises(fn, error, message):
+    with pytest.raises(error, match=message):
+        torch.compile(fn, backend="braze")(torch.eye(2))
+
+
+def test_sizes_that_depend_on_data(target):
+    def fn(x):
+        positive = x[x > 0]
+        return positive.exp() * positive.shape[0], x + int((x < 0).sum().item())
+
+    target.check(fn, target.randn(30, grad=True), library=["index", "index_put"])
+
+
+def test_negative_symbolic_integers():
+    compiled, x = CPU.compile(lambda x, i: x[i] * i + x[i:].sum(), dynamic=True), torch.randn(6, 5)
+    for i in (2, -2, -3, 4):
+        torch.testing.assert_close(compiled(x, i), x[i] * i + x[i:].sum())
+
+
+@torch.library.custom_op("braze_test::double", mutates_args=["count"])
+def double(x: torch.Tensor, count: torch.Tensor) -> torch.Tensor:
+    count += 1
+    return (x * 2).t().contiguous().t()  # not the strides that its fake promises
+
+
+double.register_fake(lambda x, count: torch.empty_like(x))
+
+
+def test_custom_ops_conditions_and_random_ops_run_in_order(target):
+    def fn(x, count):
+        y = double(x.sin(), count) + torch.rand_like(x) - torch.rand_like(x)
+        return torch.cond(y.sum() > 0, torch.cos, torch.tanh, (y,)) * count
+
+    x = target.randn(4, 6)
+    got, want = ((torch.manual_seed(1), f(x, torch.ones((), device=x.device)))[1] for f in (target.compile(fn), fn))
+    torch.testing.assert_close(got, want)
+
+
+def test_checkpointing_and_autocast(target):
+    def fn(x, weight):
+        with torch.autocast(target.device, torch.bfloat16):
+            return checkpoint(lambda x: F.gelu(x @ weight).float().softmax(-1), x, use_reentrant=False)
+
+    x, weight = target.randn(40, 40, grad=True), target.randn(40, 40)
+    got, want = (torch.autograd.grad(f(x, weight)[:, 0].sum(), x) for f in (target.compile(fn), fn))
+    torch.testing.assert_close(got, want, rtol=2e-2, atol=2e-2)
+
+
+def test_backward_can_run_twice_and_then_frees_what_was_saved():
+    x = torch.randn(50, 50, requires_grad=True)
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(weakref.ref(t)) or t, lambda t: t):
+        y = CPU.compile(lambda x: (x @ x).sin().sum())(x)
+    assert torch.equal(torch.autograd.grad(y, x, retain_graph=True)[0], torch.autograd.grad(y, x)[0])
+    assert [reference() for reference in saved if reference() is not None and reference() is not x] == []
