@@ -77,7 +77,8 @@ std::vector<std::int64_t> bind_symbols(const Graph& graph, std::span<const Argum
     if (const auto expected = evaluated(graph[graph.inputs()[i]].type.shape); !std::ranges::equal(expected, layout.shape)) {
       refuse("input {}: expected the shape [{}], not [{}]", i, fmt::join(expected, ", "), fmt::join(layout.shape, ", "));
     }
-    if (misalignment(inputs[i]) % bytes(layout.dtype) != 0) refuse("input {}: its address is not a multiple of {}", i, bytes(layout.dtype));
+    // A CPU does meet such addresses, in weights that are mapped from a file.
+    if (layout.place.is_gpu() && misalignment(inputs[i]) % bytes(layout.dtype) != 0) refuse("input {}: its address is not a multiple of {}", i, bytes(layout.dtype));
     values.insert(values.end(), layout.strides.begin(), layout.strides.end());
     values.push_back(misalignment(inputs[i]) / bytes(layout.dtype));
   }

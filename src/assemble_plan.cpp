@@ -1,4 +1,5 @@
 #include "compile.h"
+#include "schedule/tuned.h"
 
 namespace braze {
 namespace {
@@ -60,6 +61,7 @@ class Assembler {
 
   void add_call(const LibraryCall& call) {
     const Node& node = c_.graph[call.node];
+    last_is_followed_.reset();
     for (const View& operand : call.operands) use(operand.buffer);
     for (const BufferId result : call.results) exists_[result] = true, use(result);
     add_step(Plan::Call{node.function, map(call.operands, [&](const View& operand) { return view(operand); }), add_sizes(node.sizes), call.results});
@@ -71,10 +73,16 @@ class Assembler {
     std::vector<int>& slots = result_.kernel_slots.emplace_back(launch.buffers);
     std::erase(slots, kCounters);
     for (const BufferId buffer : slots) use(buffer);
+    std::optional<int> is_followed;
     const auto scalars = map(launch.scalars, [&](const ScalarArgument& scalar) {
       if (scalar.buffer >= 0) use(scalar.buffer);
+      if (scalar.buffer == kIsFollowed) is_followed = count(plan_.sizes);
       return Plan::Scalar{add_sizes({scalar.size}).first, scalar.buffer};
     });
+    // Only a kernel of braze's own may start before its predecessor ends: a foreign one might not wait.
+    if (last_is_followed_ && is_followed && last_place_ == group.place) plan_.sizes[*last_is_followed_] = tuned("TRIG", 1);
+    last_is_followed_ = is_followed;
+    last_place_ = group.place;
     const bool is_for_gpu = group.place.is_gpu() || !c_.options.simulate.empty();
     add_step(Plan::Run{c_.launchables[result_.report.kernels.size()], launch.kernel.name, group.place, is_for_gpu, add_sizes({launch.blocks}).first,
                        add_sizes({launch.counters}).first, launch.blocks_per_task, launch.buffers, scalars});
@@ -109,6 +117,8 @@ class Assembler {
   std::vector<bool> exists_;
   std::vector<int> last_use_;
   std::vector<BufferId> pending_;
+  std::optional<int> last_is_followed_;  // the size that tells the latest kernel so
+  Place last_place_;
 };
 
 }  // namespace

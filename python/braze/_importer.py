@@ -31,6 +31,11 @@ def numbers_of(example: Any) -> list[object]:
     return [example] if obstacle(example) is not None else [*example.shape, *example.stride()]
 
 
+def is_expanded(example: torch.Tensor) -> bool:
+    pairs = zip(example.shape, example.stride(), strict=True)
+    return any(statically_known_true(stride == 0) and not statically_known_true(n <= 1) for n, stride in pairs)
+
+
 def writes_in_place(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
@@ -167,12 +172,6 @@ class Importer:
         for result in results:
             if (reason := obstacle(result)) is not None:
                 raise UnsupportedError(reason)
-            overlaps = any(
-                statically_known_true(stride == 0) and not statically_known_true(extent <= 1)
-                for extent, stride in zip(result.shape, result.stride(), strict=True)
-            )
-            if not lowering.is_view and overlaps and not statically_known_true(result.numel() == 0):
-                raise UnsupportedError("its result overlaps itself")
             self.sizes.shape([*result.shape, *result.stride()])
         if not results:
             raise UnsupportedError("it has no result")
@@ -183,8 +182,10 @@ class Importer:
         fitted = {i: self._fit(v, e) for i, (v, e) in enumerate(zip(values, examples, strict=False)) if e is not None}
         self._values[node] = fitted if is_many else fitted[0]
         self._lowered.add(node)
-        if lowering.is_view:
-            self._bases[node] = self._base(node.all_input_nodes[0])
+        # Tracing gives a scatter into an expanded tensor its strides, which no real result has. Its views stand alone.
+        base = self._base(node.all_input_nodes[0]) if lowering.is_view else None
+        if base is not None and not self._has_impossible_strides(base):
+            self._bases[node] = base
 
     def _operand(self, node: Node, call: Call) -> Value | Size | float:
         example = traced(node)
@@ -210,10 +211,14 @@ class Importer:
     def _base(self, node: Node) -> Node:
         return self._bases.get(node, node)
 
+    def _has_impossible_strides(self, base: Node) -> bool:
+        return base in self._lowered and isinstance(traced(base), torch.Tensor) and is_expanded(traced(base))
+
     def _buffer(self, node: Node) -> Value:
         if node not in self._buffers:
             self.graph.set_origin(op_name(node.all_input_nodes[0] if node.target is operator.getitem else node), source_line(node))
-            self._buffers[node] = b.materialize(self._values[node], self.sizes.shape(traced(node).stride()))
+            strides = [] if is_expanded(traced(node)) else self.sizes.shape(traced(node).stride())
+            self._buffers[node] = b.materialize(self._values[node], strides)
         return self._buffers[node]
 
     def _view_of(self, base: Node, view: torch.Tensor) -> Value:
@@ -222,7 +227,7 @@ class Importer:
 
     def _strided_view(self, node: Node) -> Value:
         base = self._base(node.all_input_nodes[0])
-        if node.target == aten.as_strided.default and base not in self._lowered:
+        if self._has_impossible_strides(base) or (node.target == aten.as_strided.default and base not in self._lowered):
             raise UnsupportedError("it may reach outside its operand")
         return self._view_of(base, traced(node))
 

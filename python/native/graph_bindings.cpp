@@ -45,8 +45,8 @@ void bind_enum(nb::module_& module, const char* title, int options) {
 
 template <typename Class, typename Other>
 void bind_operator(nb::class_<Class>& type, const std::string& word, Class (*function)(Other, Other), bool reflects = true) {
-  type.def(("__" + word + "__").c_str(), [function](Class a, Other b) { return function(a, b); }, nb::is_operator());
-  if (reflects) type.def(("__r" + word + "__").c_str(), [function](Class a, Other b) { return function(b, a); }, nb::is_operator());
+  type.def(("__" + word + "__").c_str(), [function](const Class& a, const Other& b) { return function(a, b); }, nb::is_operator());
+  if (reflects) type.def(("__r" + word + "__").c_str(), [function](const Class& a, const Other& b) { return function(b, a); }, nb::is_operator());
 }
 
 void bind_sizes(nb::module_& module) {

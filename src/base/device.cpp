@@ -19,6 +19,7 @@ Device describe_gpu(std::string name, int capability, int cores, int core_thread
   gpu.core_threads = core_threads;
   gpu.held_bytes = 128;
   gpu.shared_bytes = shared_bytes;
+  gpu.overlaps_launches = capability >= 90;
   // 16 is past the portable limit of 8, and only the data-centre parts have it.
   if (capability >= 90) gpu.most_cluster = capability < 110 && cores >= 128 ? 16 : 8;
   return gpu;

@@ -34,6 +34,7 @@ struct Device {
   int held_bytes = 0;           // of a row, in the registers of one thread
   int shared_bytes = 0;         // of one multiprocessor
   int most_cluster = 1;
+  bool overlaps_launches = false;  // a kernel may start early, and wait on the chip for the one before it
 
   bool has_warp_extremes() const { return capability >= 80; }
   /// Whether add, multiply, max and the like exist in this 16-bit type.

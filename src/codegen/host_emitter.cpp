@@ -62,7 +62,7 @@ class HostEmitter final : public Emitter {
   Value access(const Instruction& instruction, const Values& operands) {
     const auto [dtype, lanes] = instruction.type;
     llvm::Type* type = stored_type(dtype, lanes);
-    const llvm::Align alignment(bytes(dtype));
+    const llvm::Align alignment(1);
     Value base = ir_.CreateConstGEP1_64(type->getScalarType(), bases_[instruction.memory], instruction.immediate);
     Value at = ir_.CreateGEP(type->getScalarType(), base, operands[kIndex]);
     Value mask = operands[kMask];

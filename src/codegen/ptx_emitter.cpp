@@ -54,13 +54,16 @@ class PtxEmitter final : public Emitter {
       case Code::store: return access(instruction, operands);
       case Code::prefetch: return predicated("prefetch.global.L2 [$0];", "l", ir_.getVoidTy(), {address(instruction, operands[kIndex], instruction.immediate)}, operands[kGuard]);
       case Code::opaque:  // ptxas cannot know that the grid is flat, and so that this changes nothing
-        return each_word(operands[0], [&](Value word) { return assembly(tuned("OPQ", 1) ? "{ .reg .b32 zero; mov.b32 zero, %ctaid.z; xor.b32 $0, $1, zero; }" : "mov.b32 $0, $1;", "=r,r", word->getType(), {word}, true); });
+        return each_word(operands[0], [&](Value word) { return assembly("{ .reg .b32 zero; mov.b32 zero, %ctaid.z; xor.b32 $0, $1, zero; }", "=r,r", word->getType(), {word}, true); });
       case Code::shuffle:
         return each_word(operands[0], [&](Value word) {
           return ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_shfl_sync_idx_i32, {ir_.getInt32(~0U), word, operands[1], ir_.getInt32(kWarp - 1)});
         });
       case Code::warp_extreme:
         return ir_.CreateIntrinsic(instruction.op() == ScalarOp::max ? llvm::Intrinsic::nvvm_redux_sync_max : llvm::Intrinsic::nvvm_redux_sync_min, {operands[0], ir_.getInt32(~0U)});
+      case Code::follow:
+        assembly("@$0 griddepcontrol.launch_dependents;", "b", ir_.getVoidTy(), {operands[0]}, true);
+        return assembly("griddepcontrol.wait;", "~{memory}", ir_.getVoidTy(), {}, true);
       case Code::barrier: return ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {ir_.getInt32(0)});
       case Code::cluster_arrive:
         return ir_.CreateIntrinsic(instruction.immediate != 0 ? llvm::Intrinsic::nvvm_barrier_cluster_arrive : llvm::Intrinsic::nvvm_barrier_cluster_arrive_relaxed, {});
@@ -184,11 +187,12 @@ class PtxEmitter final : public Emitter {
       Value bits = ir_.CreateBitCast(stored, raw);
       std::vector<Value> arguments = map(first_integers(words), [&](int i) { return ir_.CreateZExt(lane(bits, i), word); });
       arguments.push_back(at);
-      const std::string_view space = peer != nullptr ? "shared::cluster" : (is_shared ? "shared" : (tuned("STCS", 0) ? "global.cs" : "global"));
+      const std::string_view space = peer != nullptr ? "shared::cluster" : (is_shared ? "shared" : "global");
       return predicated(fmt::format("st.{}{} {}, {};", space, format, place, registers), constraints, ir_.getVoidTy(), arguments, guard);
     }
     std::string_view space = is_shared ? "shared" : "global";
-    if (memory.use == Memory::Use::read) space = tuned("LD", 0) == 1 && size == 16 ? "global.nc.L1::no_allocate" : (tuned("LD", 0) == 2 && size == 16 ? "global.cs" : tuned("LD", 0) == 3 && size == 16 ? "global.nc.L2::256B" : "global.nc");
+    // ptxas would move a non-coherent load above the wait for the kernel that writes its data.
+    if (memory.use == Memory::Use::read && (!follows_ || tuned("NC", 0))) space = "global.nc";
     if (memory.use == Memory::Use::exchanged) space = "global.cg";
     // A register that a predicated load may leave alone would count as live from the start of the kernel.
     std::string zeros;
@@ -199,6 +203,7 @@ class PtxEmitter final : public Emitter {
     return from_memory(ir_.CreateBitCast(bits, type_of({memory.dtype == DType::boolean ? DType::u8 : memory.dtype, lanes})), memory.dtype);
   }
 
+  const bool follows_ = kernel_.follows();
   std::vector<Value> bases_;
 };
 

@@ -51,7 +51,9 @@ Value apply(ScalarOp op, const std::vector<Operand>& operands) {
   const auto ids = map(operands, [&](const Operand& operand) {
     if (!operand.value) return full(graph, type, operand.number).id;
     // Only axes of size 1 stretch. Any other mismatch is left for the op itself to name.
-    return broadcast_to(*operand.value, broadcast_shapes(operand.value->shape(), shape)).id;
+    Shape own = operand.value->shape();
+    own.insert(own.begin(), shape.size() - own.size(), 1);
+    return broadcast_to(*operand.value, broadcast_shapes(own, shape)).id;
   });
   return {&graph, graph.add({.op = Op::apply, .type = {result_dtype(op, type.dtype), shape, type.place}, .operands = ids,
                              .function = static_cast<int>(op)})};

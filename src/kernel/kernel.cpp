@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::array<std::string_view, static_cast<int>(Code::end) + 1> kCodeNames{
     "constant", "parameter", "thread_id", "block_id", "ramp", "apply", "cast", "bitcast", "pick", "load", "opaque", "shuffle", "warp_extreme", "get",
-    "variable", "set", "store", "prefetch", "barrier", "cluster_arrive", "cluster_wait", "ticket", "trap", "loop", "branch", "end"};
+    "variable", "set", "store", "prefetch", "follow", "barrier", "cluster_arrive", "cluster_wait", "ticket", "trap", "loop", "branch", "end"};
 constexpr std::array<std::string_view, 7> kUseNames{"read", "written", "updated", "scattered", "exchanged", "counters", "shared"};
 
 bool has_result(Code code) { return code <= Code::variable || code == Code::ticket || code == Code::loop; }
@@ -48,6 +48,7 @@ std::string_view flaw(const Kernel& kernel, const Instruction& instruction, cons
     case Code::set: return type_of(0) != type_of(1) ? "a variable changes its type" : "";
     case Code::shuffle: return !device.is_gpu || instruction.type.lanes > 1 || bytes(instruction.type.dtype) < 4 ? "no such shuffle" : "";
     case Code::warp_extreme: return !device.has_warp_extremes() || instruction.type != Type{DType::i32} ? "no such warp reduction" : "";
+    case Code::follow: return device.overlaps_launches ? "" : "the device cannot overlap launches";
     case Code::cluster_arrive:
     case Code::cluster_wait: return kernel.cluster == 1 ? "there is no cluster" : "";
     case Code::load:
@@ -65,6 +66,8 @@ std::string_view flaw(const Kernel& kernel, const Instruction& instruction, cons
 }
 
 }  // namespace
+
+bool Kernel::follows() const { return std::ranges::count(code, Code::follow, &Instruction::code) > 0; }
 
 std::vector<std::int64_t> Kernel::shared_offsets() const {
   std::vector<std::int64_t> offsets{0};

@@ -45,6 +45,9 @@ enum class Code : std::uint8_t {
   set,       // (variable, value)
   store,     // (index, guard, mask, value, block): `block` picks the shared memory of a cluster's block
   prefetch,  // (index, guard): a hint that a load will come
+  // Lets the next kernel start, if the (condition) holds, and waits for all earlier work on the stream.
+  // It comes before any access to memory.
+  follow,
   barrier,
   cluster_arrive,
   cluster_wait,  // until every thread of the cluster has arrived
@@ -97,6 +100,7 @@ struct Kernel {
   std::vector<DType> scalars;
   std::vector<Instruction> code;
 
+  bool follows() const;
   /// Where each shared memory starts, in bytes; the last entry is their total size.
   std::vector<std::int64_t> shared_offsets() const;
 };

@@ -21,6 +21,20 @@ enum DeviceAttribute : std::uint8_t {
 enum FunctionAttribute : std::uint8_t { kMostDynamicShared = 8, kAllowLargeClusters = 14 };
 enum LinkOption : std::uint8_t { kErrorLog = 5, kErrorLogSize = 6 };
 constexpr int kPtxInput = 1;
+constexpr int kFirstDriverToCaptureOverlap = 12030;
+
+struct LaunchAttribute {
+  int id = 6;  // programmatic stream serialization
+  alignas(8) std::array<int, 16> value{1};
+};
+
+struct LaunchConfig {
+  std::array<unsigned, 3> grid, block;
+  unsigned shared_bytes;
+  void* stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
 
 constexpr std::int64_t kStreamCounters = 4096;
 
@@ -87,6 +101,7 @@ Gpu& open(int ordinal) {
           describe_gpu(name.data(), attribute(kMajor) * 10 + attribute(kMinor), attribute(kMultiprocessors), attribute(kThreadsPerMultiprocessor),
                        attribute(kSharedBytesPerBlock), attribute(kL2Bytes), bytes_per_us),
           {}};
+  gpu.description.overlaps_launches &= driver_version() >= kFirstDriverToCaptureOverlap;
   call<"cuDevicePrimaryCtxRetain">(&gpu.context, handle);
   return gpus[ordinal] = std::move(gpu);
 }
@@ -128,8 +143,10 @@ class LoadedKernel final : public Launchable {
     boost::container::small_vector<void*, 32> pointers;
     for (std::uint64_t& argument : request.arguments.subspan(1)) pointers.push_back(&argument);
     const Current current(context_);
-    call<"cuLaunchKernel">(function_, static_cast<unsigned>(request.blocks), 1U, 1U, static_cast<unsigned>(geometry_.threads), 1U, 1U,
-                           static_cast<unsigned>(geometry_.shared_bytes), request.host.stream(gpu_), pointers.data(), static_cast<void**>(nullptr));
+    static constexpr LaunchAttribute kMayStartEarly;
+    const LaunchConfig config{{static_cast<unsigned>(request.blocks), 1, 1}, {static_cast<unsigned>(geometry_.threads), 1, 1},
+                              static_cast<unsigned>(geometry_.shared_bytes), request.host.stream(gpu_), &kMayStartEarly, geometry_.may_start_early ? 1U : 0U};
+    call<"cuLaunchKernelEx">(&config, function_, pointers.data(), static_cast<void**>(nullptr));
     return 0;
   }
 

@@ -15,6 +15,7 @@ std::string assemble(int gpu, const std::string& ptx);
 struct Geometry {
   int threads, cluster;
   std::int64_t shared_bytes;
+  bool may_start_early;  // the kernel itself waits for earlier work on the stream
 };
 std::shared_ptr<const Launchable> load(int gpu, const std::string& cubin, const std::string& name, Geometry geometry);
 

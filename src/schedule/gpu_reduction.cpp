@@ -91,7 +91,7 @@ class ReductionSkeleton {
       }
     }
     load_batch(l_, sweep, packs);
-    if ((t_.prefetches && !sweep.keeps.empty()) || (tuned("SPRE", 0) && phases_.sweeps.size() == 1)) prefetch(batch(row, round + tuned("PRE", 2)));
+    if (t_.prefetches && !sweep.keeps.empty()) prefetch(batch(row, round + tuned("PRE", 2)));
     if (t_.skips_empty_packs && &sweep == &phases_.sweeps.back() && sweep.reductions.empty()) {
       for (Pack& pack : packs) l_.when(l_.in_any_lane(pack.conditions, pack.lanes), [&] { run_batch(l_, sweep, {&pack, 1}, {}, false); });
       return {};

@@ -1,6 +1,7 @@
 #include "schedule/lowering.h"
 
 #include "base/errors.h"
+#include "schedule/tuned.h"
 
 namespace braze {
 namespace {
@@ -34,7 +35,9 @@ bool fits_32_bits(const Group& group, Facts& facts) {
 }  // namespace
 
 Lowering::Lowering(const Group& group, std::vector<Buffer>& buffers, const Device& device, Facts& facts)
-    : Indexer(device, facts, device.is_gpu && fits_32_bits(group, facts) ? DType::i32 : DType::i64), group(group), level(levels(group)), buffers_(buffers) {}
+    : Indexer(device, facts, device.is_gpu && fits_32_bits(group, facts) ? DType::i32 : DType::i64), group(group), level(levels(group)), buffers_(buffers) {
+  if (device.overlaps_launches && tuned("PDL", 1)) b.add({Code::follow, {}, {argument({0, kIsFollowed}, DType::boolean)}});
+}
 
 Reg Lowering::value(TermId id, Pack& pack) {
   Pack& owner = pack.row != nullptr && (level[id] & kReduced) == 0 ? *pack.row : pack;
@@ -151,9 +154,7 @@ int Lowering::counters(const Size& how_many) {
 Launch Lowering::finish(const Size& blocks, std::string description) {
   std::map<int, BufferId> by_memory;
   for (const auto& [buffer, memory] : memories_) by_memory[memory] = buffer;
-  Launch launch{b.finish(), blocks, 1, map(by_memory, [](const auto& entry) { return entry.second; }), scalars, counters_, std::move(description)};
-  verify(launch.kernel, device);
-  return launch;
+  return {b.finish(), blocks, 1, map(by_memory, [](const auto& entry) { return entry.second; }), scalars, counters_, std::move(description)};
 }
 
 }  // namespace braze

@@ -31,7 +31,7 @@ Group finish_column_sums(const Group& group, const ColumnPartials& partials, Fac
 
 /// Short odd rows that each have several values of their own are best given a team each, like a reduction's.
 Group with_short_rows_swept(const Group& group, const Device& device, Facts& facts) {
-  constexpr int kLeastRowValues = 3;
+  constexpr int kLeastRowValues = 2;
   if (!group.axes_where(true).empty() || choose_lanes(group, facts, true).fit != Lanes::Fit::flat) return group;
   const int inner = count(group.axes) - 1;
   const auto is_row_value = [&](const Access& access) { return varies(access.address) && !depends_on(access.address, inner); };
@@ -47,6 +47,19 @@ Group prepare(const Group& group, const Device& device, Facts& facts) {
   return with_short_rows_swept(with_known_alignment(with_long_transposed_axis(group, facts), facts), device, facts);
 }
 
+Launch build_kernel(const Group& group, std::vector<Buffer>& buffers, Device device, Facts& facts, ColumnPartials& partials) {
+  const int shared_bytes = device.shared_bytes;
+  while (true) {
+    Lowering lowering(group, buffers, device, facts);
+    if (!device.is_gpu) return cpu_loops(lowering, partials);
+    Launch launch = group.axes_where(true).empty() ? gpu_pointwise(lowering) : gpu_reduction(lowering, partials);
+    // The tiling only estimates what many reductions need to combine their states. Smaller blocks need less.
+    if (launch.kernel.shared_offsets().back() <= shared_bytes || device.block_threads <= kWarp) return launch;
+    device.block_threads /= 2;
+    device.shared_bytes /= 2;
+  }
+}
+
 }  // namespace
 
 std::vector<Launch> schedule(const Group& group, std::vector<Buffer>& buffers, const Device& device, Facts& facts) {
@@ -59,11 +72,9 @@ std::vector<Launch> schedule(const Group& group, std::vector<Buffer>& buffers, c
       return launches;
     }
   }
-  Lowering lowering(prepared, buffers, device, facts);
   ColumnPartials partials;
-  if (!device.is_gpu) launches.push_back(cpu_loops(lowering, partials));
-  else if (prepared.axes_where(true).empty()) launches.push_back(gpu_pointwise(lowering));
-  else launches.push_back(gpu_reduction(lowering, partials));
+  launches.push_back(build_kernel(prepared, buffers, device, facts, partials));
+  verify(launches[0].kernel, device);
   if (!partials.buffers.empty()) schedule_next(finish_column_sums(prepared, partials, facts));
   return launches;
 }

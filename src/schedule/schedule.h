@@ -15,6 +15,8 @@ struct ScalarArgument {
 };
 
 inline constexpr BufferId kCounters = -1;
+/// In place of a scalar's buffer: the plan says whether another of its kernels comes next.
+inline constexpr BufferId kIsFollowed = -2;
 
 struct Launch {
   Kernel kernel;

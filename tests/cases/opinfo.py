@@ -4,13 +4,15 @@ python opinfo.py [--simulate tiny] [--device cuda] [--dtypes float32 int64] [--g
 """
 
 import argparse
+import collections
+import contextlib
 import random
 import sys
 import warnings
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 import braze
 
@@ -18,6 +20,7 @@ import braze
 UNCOMPARABLE = ("empty", "rand", "normal", "dropout", "bernoulli", "multinomial", "jiterator", "resize", "lowrank")
 UNCOMPARABLE += ("cauchy", "exponential", "geometric", "uniform", "rrelu", "fractional", "attention", "sparse")
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
+Sample = collections.namedtuple("Sample", "input args kwargs")
 
 
 def full_name(op):
@@ -41,18 +44,27 @@ def run_samples(op, samples, grad, compile_):
     return results
 
 
-def difference(got, want):
-    for a, b in zip(got, want, strict=True):
+def difference(got, want, exact):
+    """Where braze and eager differ, braze must be the one that is close to float64."""
+    for a, b, c in zip(got, want, exact, strict=True):
         tolerance = TOLERANCES.get(b.dtype) if isinstance(b, torch.Tensor) else None
         try:
-            if tolerance is None:
-                torch.testing.assert_close(a, b, equal_nan=True) if b is not None else None
-            else:  # a sum that cancels is only as good as its largest terms
+            if tolerance is not None:  # a sum that cancels is only as good as its largest terms
                 scale = b.detach().nan_to_num(0, 0, 0).abs().max().clamp(1, 100).item() if b.numel() else 1
-                torch.testing.assert_close(a, b, rtol=tolerance, atol=tolerance * scale / 4, equal_nan=True)
+                limits = {"rtol": tolerance, "atol": tolerance * scale / 4, "equal_nan": True}
+                if isinstance(a, torch.Tensor) and a.shape == b.shape == c.shape:
+                    b = torch.where(torch.isclose(a.double(), c.double(), **limits), c.to(b.dtype), b)
+                torch.testing.assert_close(a, b, **limits)
+            elif b is not None:
+                torch.testing.assert_close(a, b, equal_nan=True)
         except (AssertionError, TypeError) as error:
             return " ".join(str(error).split())[:200]
     return None
+
+
+def widened(value):
+    is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
+    return value.detach().double().requires_grad_(value.requires_grad) if is_float else value
 
 
 def check(op, dtype, options, rng):
@@ -68,12 +80,16 @@ def check(op, dtype, options, rng):
             got = run_samples(op, samples, grad, lambda fn: torch.compile(fn, backend=backend, **settings))
         except Exception as error:
             return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-        return difference(got, want)
+        return difference(got, want, exact)
 
     try:
         want = run_samples(op, samples, grad, lambda fn: fn)
     except Exception:
         return None
+    exact = want
+    with contextlib.suppress(Exception):
+        wide = [Sample(*tree_map(widened, (s.input, s.args, s.kwargs))) for s in samples]
+        exact = run_samples(op, wide, grad, lambda fn: fn)
     problem = outcome("braze", dynamic=options.dynamic, options={"simulate": options.simulate})
     return problem if problem and not outcome("aot_eager", dynamic=options.dynamic) else None
 

@@ -59,7 +59,7 @@ TEST(Verifier, NamesTheOpAndTheValue) {
   const Value x = input(graph, {DType::f32, {2, 3}});
   const auto fails_with = [](const auto& build, const std::string& message) { EXPECT_THAT(build, ThrowsMessage<Error>(HasSubstr(message))); };
   fails_with([&] { x + cast(x, DType::f64); }, "add: expected f64, not f32");
-  fails_with([&] { x* input(graph, {DType::f32, {4}}); }, "does not match [2, 3]");
+  fails_with([&] { x* input(graph, {DType::f32, {4}}); }, "mul: the shape [2, 4] does not match [2, 3]");
   fails_with([&] { x + input(graph, {DType::f32, {3}, {0}}); }, "add: tensors on cuda:0 and cpu meet");
   fails_with([&] { reshape(x, {4, -1}); }, "reshape: cannot make the shape [4, 1] from [2, 3]");
   fails_with([&] { reshape(slice(x, 0, 0, 0), {0, -1}); }, "reshape: the -1 in [0, -1] could be any size");

@@ -1,3 +1,5 @@
+#include <dlfcn.h>
+
 #include <cmath>
 #include <thread>
 
@@ -61,6 +63,12 @@ TEST(Program, OnlyNewFactsCompile) {
   const auto before = stats();
   explain(program, whole_numbers({50, 1001}));
   EXPECT_EQ(stats(), before);
+}
+
+TEST(Program, WorkOnTheCpuNeverLoadsTheCudaDriver) {
+  Program program(symbolic(1, [](Value x) { return sum(x, {0}); }));
+  EXPECT_THAT(run(program, {{{3}, {1, 2, 3}}}, 1), ElementsAre(6));
+  EXPECT_EQ(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), nullptr);
 }
 
 TEST(Program, ArgumentsThatDoNotFitAreNamed) {

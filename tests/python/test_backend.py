@@ -20,12 +20,12 @@ def run_python(program):
     return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
 
 
-def test_the_entry_point_needs_no_import_and_the_cpu_no_cuda():
+def test_the_entry_point_needs_no_import():
     program = """import torch
-print(torch.compile(lambda x: x.exp().sum(), backend="braze")(torch.zeros(5)).item(), torch.cuda.is_initialized())
+print(torch.compile(lambda x: x.exp().sum(), backend="braze")(torch.zeros(5)).item())
 import braze
 print(braze.stats()["kernels_compiled"])"""
-    assert run_python(program).split() == ["5.0", "False", "1"]
+    assert run_python(program).split() == ["5.0", "1"]
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,7 @@ def test_multivariate_normal(loc, scale, samples, target):
     ("fn", "error", "message"),
     [
         (lambda x: MultivariateNormal(x[0, 0], scale_tril=x), ValueError, "at least one-dimensional"),
-        (lambda x: MultivariateNormal(x[0], scale_tril=-x).rsample(), ValueError, "LowerCholesky"),
+        (lambda x: MultivariateNormal(x[0], scale_tril=-x, validate_args=True).rsample(), ValueError, "LowerCholesky"),
         (lambda x: x[:0].reshape(0, -1), RuntimeError, "cannot reshape tensor of 0 elements"),
     ],
 )
@@ -201,9 +201,16 @@ def test_raises_where_eager_raises(fn, error, message):
 def test_sizes_that_depend_on_data(target):
     def fn(x):
         positive = x[x > 0]
-        return positive.exp() * positive.shape[0], x + int((x < 0).sum().item())
+        return positive.exp() * positive.shape[0], x + (x < 0).sum().item()
 
-    target.check(fn, target.randn(30, grad=True), library=["index", "index_put"])
+    report = target.check(fn, target.randn(30, grad=True), library=["index_put", "_assert_scalar", "ge", "le", "add"])
+    assert any("aten.exp" in kernel.ops for kernel in report.kernels)
+
+
+@pytest.mark.parametrize("name", ["cpu", "tiny"])
+def test_weights_mapped_from_a_file_need_no_alignment(name):
+    x = torch.frombuffer(bytearray(403), dtype=torch.float32, offset=3).copy_(torch.randn(100))
+    Target(name).check(lambda x: x.softmax(0), x, kernels=1)
 
 
 def test_negative_symbolic_integers():

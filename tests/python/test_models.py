@@ -32,6 +32,8 @@ def test_a_language_model_matches_eager_with_all_but_its_products_fused(name, dt
     kind, config, fused = MODELS[name]
     model, tokens = kind(config).to(target.device, dtype), torch.randint(500, (2, 24), device=target.device)
 
+    model.loss_type = "ForCausalLM"
+
     def step(run):
         result = run(tokens, labels=tokens, use_cache=False)
         result.loss.backward()

@@ -44,18 +44,18 @@ PATHS = {
     "shared": (r"each, .*held in shared memory", softmax, F32, False, (40, 1501)),
     "cluster": (r"cluster of \d blocks.*shared memory", layer_norm, F32, False, (20, 7000), (7000,)),
     "few_rows": (r"cluster of \d blocks.*registers", softmax, F32, False, (1, 2900)),
-    "streamed": ("read again from cache|several blocks", softmax, F32, False, (9, 30001)),
+    "streamed": (r"rows[\s\S]*pointwise", softmax, F32, False, (9, 30001)),
     "grid_all": ("several blocks", lambda x: (x.sum(), x.argmin(), x.var()), F32, False, (70001,)),
     "grid_interleaved": ("rows.*several blocks", lambda x: x.sum((0, 2)), BF16, False, (50, 3, 201)),
     "grid_columns": ("columns.*several blocks", lambda x: (x.logsumexp(0), x.argmax(0)), F32, False, (5003, 20)),
     "odd_columns": (r"columns.* x 1 elements", lambda x: torch.var_mean(x, 0), BF16, False, (3001, 37)),
-    "held_columns": ("columns.*registers", lambda x: x.softmax(0), BF16, True, (12, 1024)),
+    "held_columns": ("columns.*registers", lambda x: x.softmax(0), F32, True, (4, 1024)),
     "cluster_columns": ("columns.*cluster", lambda x: x.softmax(0), F32, False, (300, 128)),
     "column_sums": ("with column sums", layer_norm, BF16, True, (333, 256), (256,)),
     "two_stages": (r"columns[\s\S]*rows", channels_last_moments, F32, False, (3, 20, 20, 24)),
     "batch_norm": ("rows", batch_norm, F32, True, (6, 20, 9, 9), (20,)),
     "cross_entropy": ("pointwise.*aligned windows", cross_entropy, BF16, True, (33, 1001)),
-    "few_classes": (r"staged[\s\S]*staged", cross_entropy, BF16, True, (500, 37)),
+    "few_classes": (r"staged[\s\S]*staged", cross_entropy, BF16, True, (500, 11)),
     "flat": ("pointwise, [24] x 8", lambda x, w: x * w + w, BF16, False, (2000, 37), (37,)),
     "shifted": ("pointwise", lambda x: x[:, 1:] - x[:, :-1], BF16, False, (50, 600)),
     "unrolled": ("^pointwise", lambda x, w: (x * w).sum(-1), F32, False, (999, 3), (3,)),
@@ -124,7 +124,7 @@ def test_bits_do_not_depend_on_the_order_of_blocks_or_the_number_of_threads(name
 
 @pytest.mark.parametrize("offset", [1, 3, 4])
 def test_a_misaligned_input_keeps_wide_accesses(offset, target):
-    x = target.randn(40 * 512 + 8, dtype=BF16)[offset : offset + 40 * 512].view(40, 512)
+    x = target.randn(40 * 1024 + 8, dtype=BF16)[offset : offset + 40 * 1024].view(40, 1024)
     report = target.check(lambda x: x.float().sum(1), x, kernels=1)
     assert target.name == "cpu" or re.search("x [48] elements", report.kernels[0].schedule)
 
