@@ -1,15 +1,19 @@
 #include "compile.h"
-#include "schedule/tuned.h"
 
 namespace braze {
 namespace {
 
 class Assembler {
  public:
-  explicit Assembler(const Compilation& compilation) : c_(compilation), buffers_(compilation.steps.buffers), exists_(buffers_.size()), last_use_(buffers_.size(), -1) {}
+  explicit Assembler(const Compilation& compilation)
+      : c_(compilation),
+        buffers_(compilation.steps.buffers),
+        exists_(buffers_.size()),
+        last_use_(buffers_.size(), -1) {}
 
   Compiled assemble() {
-    for (BufferId id = 0; id < count(buffers_); ++id) plan_.slots.push_back(view({id, buffers_[id].type.shape, buffers_[id].strides}));
+    for (BufferId id = 0; id < count(buffers_); ++id)
+      plan_.slots.push_back(view({id, buffers_[id].type.shape, buffers_[id].strides}));
     std::fill_n(exists_.begin(), c_.inputs.size(), true);
     for (int i = 0; i < count(c_.steps.steps); ++i) {
       const Step& step = c_.steps.steps[i];
@@ -64,8 +68,10 @@ class Assembler {
     last_is_followed_.reset();
     for (const View& operand : call.operands) use(operand.buffer);
     for (const BufferId result : call.results) exists_[result] = true, use(result);
-    add_step(Plan::Call{node.function, map(call.operands, [&](const View& operand) { return view(operand); }), add_sizes(node.sizes), call.results});
-    result_.report.library_calls.push_back({c_.graph.origin(call.node).op, c_.graph.origin(call.node).source, node.reason});
+    add_step(Plan::Call{node.function, map(call.operands, [&](const View& operand) { return view(operand); }),
+                        add_sizes(node.sizes), call.results});
+    result_.report.library_calls.push_back(
+        {c_.graph.origin(call.node).op, c_.graph.origin(call.node).source, node.reason});
   }
 
   void add_launch(const Launch& launch, const Group& group, const std::vector<std::string>& dropped_nan_checks) {
@@ -80,14 +86,16 @@ class Assembler {
       return Plan::Scalar{add_sizes({scalar.size}).first, scalar.buffer};
     });
     // Only a kernel of braze's own may start before its predecessor ends: a foreign one might not wait.
-    if (last_is_followed_ && is_followed && last_place_ == group.place) plan_.sizes[*last_is_followed_] = tuned("TRIG", 1);
+    if (last_is_followed_ && is_followed && last_place_ == group.place) plan_.sizes[*last_is_followed_] = 1;
     last_is_followed_ = is_followed;
     last_place_ = group.place;
     const bool is_for_gpu = group.place.is_gpu() || !c_.options.simulate.empty();
-    add_step(Plan::Run{c_.launchables[result_.report.kernels.size()], launch.kernel.name, group.place, is_for_gpu, add_sizes({launch.blocks}).first,
-                       add_sizes({launch.counters}).first, launch.blocks_per_task, launch.buffers, scalars});
+    add_step(Plan::Run{c_.launchables[result_.report.kernels.size()], launch.kernel.name, group.place, is_for_gpu,
+                       add_sizes({launch.blocks}).first, add_sizes({launch.counters}).first, launch.blocks_per_task,
+                       launch.buffers, scalars});
 
-    Report::Kernel& entry = result_.report.kernels.emplace_back(Report::Kernel{launch.kernel.name, name(group.place), launch.description, {}, {}, 0, dropped_nan_checks});
+    Report::Kernel& entry = result_.report.kernels.emplace_back(
+        Report::Kernel{launch.kernel.name, name(group.place), launch.description, {}, {}, 0, dropped_nan_checks});
     std::vector<NodeId> nodes = group.nodes;
     std::ranges::sort(nodes);
     for (const NodeId id : nodes) {
@@ -106,7 +114,8 @@ class Assembler {
     auto steps = std::exchange(plan_.steps, {});
     for (int i = -1; i < count(steps); ++i) {
       if (i >= 0) plan_.steps.push_back(std::move(steps[i]));
-      for (auto [entry, end] = releases.equal_range(i); entry != end; ++entry) plan_.steps.emplace_back(Plan::Free{entry->second});
+      for (auto [entry, end] = releases.equal_range(i); entry != end; ++entry)
+        plan_.steps.emplace_back(Plan::Free{entry->second});
     }
   }
 

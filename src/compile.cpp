@@ -29,12 +29,16 @@ std::string kernel_name(const Graph& graph, const Group& group) {
   std::ranges::sort(nodes);
   std::vector<std::string> words;
   for (const NodeId id : nodes) {
-    if (graph[id].op < Op::apply || (graph[id].op >= Op::reshape && graph[id].op < Op::concat) || graph[id].op == Op::materialize) continue;
+    if (graph[id].op < Op::apply || (graph[id].op >= Op::reshape && graph[id].op < Op::concat) ||
+        graph[id].op == Op::materialize)
+      continue;
     const std::string& op = graph.origin(id).op;
     std::string word = op.substr(op.find('.') + 1);
     word = word.substr(0, word.find('.'));
-    std::erase_if(word, [](unsigned char letter) { return letter > 'z' || (std::isalnum(letter) == 0 && letter != '_'); });
-    if (const std::size_t start = word.find_first_not_of('_'); start != std::string::npos) add_once(words, word.substr(start));
+    std::erase_if(word,
+                  [](unsigned char letter) { return letter > 'z' || (std::isalnum(letter) == 0 && letter != '_'); });
+    if (const std::size_t start = word.find_first_not_of('_'); start != std::string::npos)
+      add_once(words, word.substr(start));
   }
   std::string name = "braze";
   for (const std::string& word : words) {
@@ -63,14 +67,17 @@ void schedule_groups(Compilation& c) {
     const auto* group = std::get_if<Group>(&step);
     if (group == nullptr) continue;
     launches = schedule(*group, c.steps.buffers, devices(group->place), c.facts);
-    for (Launch& launch : launches) launch.kernel.name = kernel_name(c.graph, *group) + (&launch == launches.data() ? "" : "_" + std::to_string(&launch - launches.data() + 1));
+    for (Launch& launch : launches)
+      launch.kernel.name = kernel_name(c.graph, *group) +
+                           (&launch == launches.data() ? "" : "_" + std::to_string(&launch - launches.data() + 1));
   }
 }
 
 std::vector<PlacedKernel> kernels_of(const Compilation& c) {
   std::vector<PlacedKernel> kernels;
   for (int i = 0; i < count(c.launches); ++i) {
-    for (const Launch& launch : c.launches[i]) kernels.push_back({&launch.kernel, std::get<Group>(c.steps.steps[i]).place});
+    for (const Launch& launch : c.launches[i])
+      kernels.push_back({&launch.kernel, std::get<Group>(c.steps.steps[i]).place});
   }
   return kernels;
 }
@@ -80,7 +87,8 @@ std::string show_steps(const Compilation& c) { return to_text(c.steps, c.graph);
 
 std::string show_kernels(const Compilation& c) {
   std::string text;
-  for (const PlacedKernel& placed : kernels_of(c)) text += "kernel " + placed.kernel->name + ", " + to_text(*placed.kernel);
+  for (const PlacedKernel& placed : kernels_of(c))
+    text += "kernel " + placed.kernel->name + ", " + to_text(*placed.kernel);
   return text;
 }
 
@@ -101,10 +109,19 @@ struct Stage {
 
 constexpr std::array kStages{
     Stage{"graph", [](Compilation&) {}, show_graph},
-    Stage{"specialize", [](Compilation& c) { c.graph = specialize(c.graph, c.facts), c.inputs = lay_out_inputs(c.graph, c.options, c.facts); }, show_graph},
+    Stage{"specialize",
+          [](Compilation& c) {
+            c.graph = specialize(c.graph, c.facts), c.inputs = lay_out_inputs(c.graph, c.options, c.facts);
+          },
+          show_graph},
     Stage{"one_hot_sums", [](Compilation& c) { c.graph = sum_one_hot_rows(simplify(c.graph)); }, show_graph},
     Stage{"simplify", [](Compilation& c) { c.graph = simplify(c.graph); }, show_graph},
-    Stage{"place", [](Compilation& c) { c.graph = place_in_memory(c.graph, map(c.inputs, [](const Buffer& input) { return input.strides; }), c.facts); }, show_graph},
+    Stage{"place",
+          [](Compilation& c) {
+            c.graph =
+                place_in_memory(c.graph, map(c.inputs, [](const Buffer& input) { return input.strides; }), c.facts);
+          },
+          show_graph},
     Stage{"group", [](Compilation& c) { c.steps = make_steps(c.graph, c.inputs, c.facts); }, show_steps},
     Stage{"fuse", fuse_groups, show_steps},
     Stage{"nan_checks", relax_extremes, show_steps},
@@ -119,7 +136,8 @@ Compiled compile(const Graph& graph, const Options& options, Facts& facts) {
   for (const Stage& stage : kStages) {
     const auto began = std::chrono::steady_clock::now();
     stage.run(compilation);
-    const auto elapsed = std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::steady_clock::now() - began).count();
+    const auto elapsed =
+        std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::steady_clock::now() - began).count();
     counters.compile_microseconds += elapsed;
     if (options.dump) options.dump(stage.name, stage.show(compilation), static_cast<double>(elapsed) / 1e3);
   }

@@ -14,8 +14,8 @@ struct Compilation {
   Facts& facts;
   std::vector<Buffer> inputs{};
   Steps steps{};
-  std::vector<std::vector<std::string>> dropped_nan_checks{};  // for each step
-  std::vector<std::vector<Launch>> launches{};  // for each step
+  std::vector<std::vector<std::string>> dropped_nan_checks{};    // for each step
+  std::vector<std::vector<Launch>> launches{};                   // for each step
   std::vector<std::shared_ptr<const Launchable>> launchables{};  // for each launch, in order
 };
 

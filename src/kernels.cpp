@@ -9,7 +9,6 @@
 #include "codegen/codegen.h"
 #include "kernel/simulator.h"
 #include "runtime/cuda.h"
-#include "schedule/tuned.h"
 
 namespace braze {
 namespace {
@@ -35,13 +34,14 @@ class SimulatedKernel final : public Launchable {
   explicit SimulatedKernel(Kernel kernel) : kernel_(std::move(kernel)) {}
 
   int launch(const LaunchRequest& request) const override {
-    if (tuned("SKIP", 0)) return 0;
     std::vector<SimulatedBuffer> buffers;
     for (const Memory& memory : kernel_.memories) {
       if (memory.use == Memory::Use::shared) continue;
       const std::span<std::byte> own = request.memory(count(buffers));
-      const std::size_t before = reinterpret_cast<std::uintptr_t>(own.data()) % kGranule / bytes(memory.dtype) * bytes(memory.dtype);
-      buffers.push_back({{own.data() - before, own.size() + before}, static_cast<std::int64_t>(before) / bytes(memory.dtype)});
+      const std::size_t before =
+          reinterpret_cast<std::uintptr_t>(own.data()) % kGranule / bytes(memory.dtype) * bytes(memory.dtype);
+      buffers.push_back(
+          {{own.data() - before, own.size() + before}, static_cast<std::int64_t>(before) / bytes(memory.dtype)});
     }
     return simulate(kernel_, request.blocks, buffers, request.arguments.last(kernel_.scalars.size()));
   }
@@ -53,7 +53,8 @@ class SimulatedKernel final : public Launchable {
 LaunchablePtr make_launchable(const Kernel& kernel, Place place, const Device& device) {
   if (!device.is_gpu) return std::make_shared<HostKernel>(load_object(generate(kernel, device)));
   if (!place.is_gpu()) return std::make_shared<SimulatedKernel>(kernel);
-  return cuda::load(place.gpu, cuda::assemble(place.gpu, generate(kernel, device)), kernel.name, {kernel.threads, kernel.cluster, kernel.shared_offsets().back(), kernel.follows()});
+  return cuda::load(place.gpu, cuda::assemble(place.gpu, generate(kernel, device)), kernel.name,
+                    {kernel.threads, kernel.cluster, kernel.shared_offsets().back(), kernel.follows()});
 }
 
 }  // namespace
@@ -77,9 +78,10 @@ std::vector<LaunchablePtr> make_launchables(const std::vector<PlacedKernel>& ker
   std::vector<Job> jobs;
   for (const PlacedKernel& placed : kernels) {
     const Device device = device_at(placed.place, options);
-    LaunchablePtr* entry = entries.emplace_back(&known[name(placed.place) + device.name + std::to_string(tuned("NC", 0) * 100 + tuned("LD", 0) * 2 + tuned("STCS", 0)) + to_text(*placed.kernel)]);
+    LaunchablePtr* entry = entries.emplace_back(&known[name(placed.place) + device.name + to_text(*placed.kernel)]);
     if (*entry != nullptr || std::ranges::count(jobs, entry, &Job::result) > 0) continue;
-    jobs.push_back({entry, [placed, device] { return make_launchable(*placed.kernel, placed.place, device); }, nullptr});
+    jobs.push_back(
+        {entry, [placed, device] { return make_launchable(*placed.kernel, placed.place, device); }, nullptr});
   }
   const auto work = [](Job& job) {
     try {

@@ -16,6 +16,7 @@ struct PlacedKernel {
 };
 
 /// Compiles those that are new, in parallel.
-std::vector<std::shared_ptr<const Launchable>> make_launchables(const std::vector<PlacedKernel>& kernels, const Options& options);
+std::vector<std::shared_ptr<const Launchable>> make_launchables(const std::vector<PlacedKernel>& kernels,
+                                                                const Options& options);
 
 }  // namespace braze

@@ -25,21 +25,26 @@ void write_key(Key& key, std::span<const Argument> inputs, Integers integers) {
   key.assign(integers.begin(), integers.end());
   for (const Argument& input : inputs) {
     const Layout& layout = input.layout;
-    key.push_back(static_cast<std::int64_t>(layout.dtype) | misalignment(input) << 8 | std::ssize(layout.shape) << 16 | std::int64_t{layout.place.gpu + 1} << 32);
+    key.push_back(static_cast<std::int64_t>(layout.dtype) | misalignment(input) << 8 | std::ssize(layout.shape) << 16 |
+                  std::int64_t{layout.place.gpu + 1} << 32);
     key.insert(key.end(), layout.shape.begin(), layout.shape.end());
     key.insert(key.end(), layout.strides.begin(), layout.strides.end());
   }
 }
 
 /// Saves what it takes to reproduce a bug, and says where.
-[[noreturn]] void report_bug(const std::exception& error, const Graph& graph, std::span<const Argument> inputs, Integers integers) {
+[[noreturn]] void report_bug(const std::exception& error, const Graph& graph, std::span<const Argument> inputs,
+                             Integers integers) {
   llvm::SmallString<128> path;
   int file = -1;
-  if (llvm::sys::fs::createTemporaryFile("braze-bug", "braze", file, path)) bug("{} (this is a bug in braze)", error.what());
+  if (llvm::sys::fs::createTemporaryFile("braze-bug", "braze", file, path))
+    bug("{} (this is a bug in braze)", error.what());
   llvm::raw_fd_ostream stream(file, true);
   stream << fmt::format("# integers [{}]\n", fmt::join(integers, ", "));
   for (const Argument& input : inputs) {
-    stream << fmt::format("# input [{}], strides [{}], {} bytes past a 16-byte boundary\n", fmt::join(input.layout.shape, ", "), fmt::join(input.layout.strides, ", "), misalignment(input));
+    stream << fmt::format("# input [{}], strides [{}], {} bytes past a 16-byte boundary\n",
+                          fmt::join(input.layout.shape, ", "), fmt::join(input.layout.strides, ", "),
+                          misalignment(input));
   }
   stream << to_text(graph);
   stream.close();
@@ -60,7 +65,9 @@ class Program::Plans {
     verify(graph);
     if (!options_.simulate.empty()) described_gpu(options_.simulate);
     if (graph.signature.mutations.empty()) return;
-    is_written = map(graph.inputs(), [&](NodeId id) { return std::ranges::count(graph.signature.mutations, id, &Mutation::input) > 0; });
+    is_written = map(graph.inputs(), [&](NodeId id) {
+      return std::ranges::count(graph.signature.mutations, id, &Mutation::input) > 0;
+    });
   }
 
   std::shared_ptr<const Binding> find(std::span<const Argument> inputs, Integers integers) {
@@ -91,7 +98,8 @@ class Program::Plans {
 
   const Compiled* known_plan(const std::vector<std::int64_t>& symbols) {
     const std::scoped_lock lock(mutex_);
-    const auto found = std::ranges::find_if(variants_, [&](const Variant& variant) { return all_hold(variant.facts, symbols); });
+    const auto found =
+        std::ranges::find_if(variants_, [&](const Variant& variant) { return all_hold(variant.facts, symbols); });
     return found == variants_.end() ? nullptr : &found->compiled;
   }
 
@@ -110,7 +118,8 @@ class Program::Plans {
         report_bug(error, graph, inputs, integers);
       }
     }
-    return std::make_shared<Binding>(Binding{compiled, map(compiled->plan.sizes, [&](const Size& size) { return evaluate(size, symbols); })});
+    return std::make_shared<Binding>(
+        Binding{compiled, map(compiled->plan.sizes, [&](const Size& size) { return evaluate(size, symbols); })});
   }
 
   const Options options_;
@@ -121,7 +130,8 @@ class Program::Plans {
   std::shared_ptr<const Binding> last_;
 };
 
-Program::Program(Graph graph, Options options) : plans_(std::make_unique<Plans>(std::move(graph), std::move(options))) {}
+Program::Program(Graph graph, Options options)
+    : plans_(std::make_unique<Plans>(std::move(graph), std::move(options))) {}
 Program::~Program() = default;
 const Graph& Program::graph() const { return plans_->graph; }
 
@@ -139,16 +149,17 @@ Report Program::explain(std::span<const Argument> inputs, Integers integers) {
   for (int i = 0; i < count(report.kernels); ++i) {
     for (const int slot : compiled.kernel_slots[i]) {
       const Plan::View& view = compiled.plan.slots[slot];
-      report.kernels[i].bytes += span_bytes({view.dtype, view.place, sizes.subspan(view.first, view.rank), sizes.subspan(view.first + view.rank, view.rank)});
+      report.kernels[i].bytes += span_bytes({view.dtype, view.place, sizes.subspan(view.first, view.rank),
+                                             sizes.subspan(view.first + view.rank, view.rank)});
     }
   }
   return report;
 }
 
 std::map<std::string, std::int64_t> stats() {
-  return {{"plans_compiled", counters.plans_compiled},   {"kernels_compiled", counters.kernels_compiled},
-          {"kernels_reused", counters.kernels_reused},   {"kernel_launches", counters.kernel_launches},
-          {"library_calls", counters.library_calls},     {"compile_microseconds", counters.compile_microseconds}};
+  return {{"plans_compiled", counters.plans_compiled}, {"kernels_compiled", counters.kernels_compiled},
+          {"kernels_reused", counters.kernels_reused}, {"kernel_launches", counters.kernel_launches},
+          {"library_calls", counters.library_calls},   {"compile_microseconds", counters.compile_microseconds}};
 }
 
 }  // namespace braze

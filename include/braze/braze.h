@@ -1,6 +1,6 @@
 #pragma once
 
-#include "braze/error.h"    // IWYU pragma: export
-#include "braze/ops.h"      // IWYU pragma: export
+#include "braze/error.h"      // IWYU pragma: export
+#include "braze/ops.h"        // IWYU pragma: export
 #include "braze/partition.h"  // IWYU pragma: export
-#include "braze/program.h"  // IWYU pragma: export
+#include "braze/program.h"    // IWYU pragma: export

@@ -53,7 +53,7 @@ struct Node {
   int function = 0;  // a ScalarOp, a ReduceOp, the host's number for a call, or which of its results
   Axes axes{};
   Shape sizes{};
-  Number value{};  // a constant, or how many of its leading operands a call writes to
+  Number value{};        // a constant, or how many of its leading operands a call writes to
   std::string reason{};  // why a call is left to a library
   int origin = 0;
 };

@@ -50,7 +50,8 @@ class Host {
   /// Runs `task` over [0, count), in ranges of at least `grain`.
   virtual void parallel_for(std::int64_t count, std::int64_t grain, Task task, void* context) = 0;
   /// Runs a library call. Its results must have the `expected` layouts, and be aligned to 16 bytes.
-  virtual std::vector<Tensor> call(int function, std::span<const Tensor* const> operands, Integers integers, std::span<const Layout> expected) = 0;
+  virtual std::vector<Tensor> call(int function, std::span<const Tensor* const> operands, Integers integers,
+                                   std::span<const Layout> expected) = 0;
 };
 
 /// braze's own host, for programs without library calls. It uses the default stream and oneTBB.
@@ -61,7 +62,8 @@ class NativeHost : public Host {
   Tensor share(const Tensor& tensor) override;
   void* stream(int /*gpu*/) override { return nullptr; }
   void parallel_for(std::int64_t count, std::int64_t grain, Task task, void* context) override;
-  std::vector<Tensor> call(int function, std::span<const Tensor* const> operands, Integers integers, std::span<const Layout> expected) override;
+  std::vector<Tensor> call(int function, std::span<const Tensor* const> operands, Integers integers,
+                           std::span<const Layout> expected) override;
 };
 
 /// The bytes from a tensor's first element to the end of its last; 0 if it is empty.

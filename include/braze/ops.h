@@ -152,7 +152,8 @@ struct Normalized {
 };
 /// Layer, batch, group and instance norm differ only in their axes. Uncentred, it is RMS norm.
 /// `weight` and `bias` broadcast against `x`.
-Normalized normalize(Value x, const Axes& axes, MaybeValue weight, MaybeValue bias, double epsilon, bool centered = true);
+Normalized normalize(Value x, const Axes& axes, MaybeValue weight, MaybeValue bias, double epsilon,
+                     bool centered = true);
 /// The same with known statistics.
 Value normalize_with(Value x, MaybeValue mean, Value rstd, MaybeValue weight, MaybeValue bias);
 
@@ -161,8 +162,8 @@ struct NormGradients {
   Value x, weight, bias;
 };
 /// `axes` are those that the statistics were taken over; none if they were given.
-NormGradients normalize_backward(Value gradient, Value x, const Axes& axes, MaybeValue mean, Value rstd, MaybeValue weight,
-                                 const Shape& affine);
+NormGradients normalize_backward(Value gradient, Value x, const Axes& axes, MaybeValue mean, Value rstd,
+                                 MaybeValue weight, const Shape& affine);
 
 enum class Averaging : std::uint8_t { none, mean, sum };
 struct Loss {

@@ -55,7 +55,12 @@ class Compiler:
         self.mutates = False
 
     def make_runner(
-        self, graph: _native.Graph, functions: list[_native.LibraryFunction], kinds: str, constants: list[object], outputs: list[Any]
+        self,
+        graph: _native.Graph,
+        functions: list[_native.LibraryFunction],
+        kinds: str,
+        constants: list[object],
+        outputs: list[Any],
     ) -> Boxed:
         runner = _native.Runner(graph, self.options, functions, kinds, constants, outputs)
         if (observer := self.observer) is None:
@@ -118,7 +123,11 @@ class Compiler:
 
 
 def compile_graph(
-    module: GraphModule, example_inputs: Sequence[Any], *, mode: str | None = None, options: Mapping[str, Any] | None = None
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """The entry point that `torch.compile(backend="braze")` finds."""
     if mode not in (None, "default"):
@@ -132,7 +141,9 @@ def observing_backend(options: Mapping[str, Any] | None, observer: Observer) -> 
     return lambda module, example_inputs: Compiler(parsed, observer)(module, example_inputs)
 
 
-def run_observed(fn: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any] | None, observer: Observer) -> None:
+def run_observed(
+    fn: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any] | None, observer: Observer
+) -> None:
     # Each report needs its own compilation, which must not use up the function's allowance of recompiles.
     # So the function is called through a copy of its code, where it has any.
     if isinstance(fn, types.FunctionType):

@@ -56,7 +56,9 @@ class Report:
     __repr__ = __str__
 
     def _extend(self, part: _native.Report) -> None:
-        self.kernels += [Kernel(k.name, k.device, k.schedule, k.ops, k.sources, k.bytes, k.dropped_nan_checks) for k in part.kernels]
+        self.kernels += [
+            Kernel(k.name, k.device, k.schedule, k.ops, k.sources, k.bytes, k.dropped_nan_checks) for k in part.kernels
+        ]
         self.library_calls += [Break(c.op, c.source, c.reason) for c in part.library_calls]
         self.cuts += [Break(c.op, c.source, c.reason) for c in part.cuts]
 

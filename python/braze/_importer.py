@@ -177,7 +177,7 @@ class Importer:
             raise UnsupportedError("it has no result")
         call = Call(self.graph, self.sizes, node, results, lambda: self._strided_view(node))
         args, kwargs = map_arg((node.args, node.kwargs), lambda operand: self._operand(operand, call))
-        lowered = lowering.function(call, *args, **kwargs)  # type: ignore[misc, arg-type]
+        lowered = lowering.function(call, *args, **kwargs)
         values = [lowered] if isinstance(lowered, Value) else lowered
         fitted = {i: self._fit(v, e) for i, (v, e) in enumerate(zip(values, examples, strict=False)) if e is not None}
         self._values[node] = fitted if is_many else fitted[0]
@@ -187,7 +187,7 @@ class Importer:
         if base is not None and not self._has_impossible_strides(base):
             self._bases[node] = base
 
-    def _operand(self, node: Node, call: Call) -> Value | Size | float:
+    def _operand(self, node: Node, call: Call) -> Any:
         example = traced(node)
         if isinstance(example, torch.SymInt):
             size = self.sizes.of(example)
@@ -216,7 +216,9 @@ class Importer:
 
     def _buffer(self, node: Node) -> Value:
         if node not in self._buffers:
-            self.graph.set_origin(op_name(node.all_input_nodes[0] if node.target is operator.getitem else node), source_line(node))
+            self.graph.set_origin(
+                op_name(node.all_input_nodes[0] if node.target is operator.getitem else node), source_line(node)
+            )
             strides = [] if is_expanded(traced(node)) else self.sizes.shape(traced(node).stride())
             self._buffers[node] = b.materialize(self._values[node], strides)
         return self._buffers[node]

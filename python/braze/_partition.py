@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._functorch.partitioners import has_recomputable_ops, min_cut_rematerialization_partition
 from torch.fx import GraphModule, Node
+from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from braze import _native as b
 from braze._importer import SYMBOLIC, Importer, traced, writes_in_place
@@ -67,7 +68,7 @@ def shell(runner: Boxed, inputs: Sequence[tuple[str, Any]], outputs: Sequence[An
             for i, example in enumerate(outputs)
         )
     )
-    return torch.fx._lazy_graph_module._make_graph_module(torch.nn.Module(), graph)
+    return _LazyGraphModule(torch.nn.Module(), graph)
 
 
 def runner_inside(module: GraphModule) -> Boxed | None:
@@ -103,7 +104,9 @@ def partition(
 
     symbols = importer.sizes.symbols
     forward_inputs = len(importer.constants) + kinds[: len(primals)].count("t")
-    forward, backward = b.partition(importer.graph, boundary, forward_inputs, kept_outputs, [s.node.hint for s in symbols])
+    forward, backward = b.partition(
+        importer.graph, boundary, forward_inputs, kept_outputs, [s.node.hint for s in symbols]
+    )
     saved = len(forward.outputs) - kept_outputs
     kept_integers = sum(isinstance(node, Node) and isinstance(traced(node), torch.SymInt) for node in outputs)
     forward_template += [b.Slot(False, kept_outputs + i) for i in range(saved)]

@@ -33,7 +33,9 @@ def compile_in_segments(module: GraphModule, compile_segment: Callable[[GraphMod
     """Ops that make new sizes, and all that Python must work out from those, run between the segments."""
 
     def runs_in_python(node: Node) -> bool:
-        takes_from_tuple = any(isinstance(n.meta.get("val"), list | tuple) and depends_on_data(n) for n in node.all_input_nodes)
+        takes_from_tuple = any(
+            isinstance(n.meta.get("val"), list | tuple) and depends_on_data(n) for n in node.all_input_nodes
+        )
         return depends_on_data(node) or takes_from_tuple
 
     calls = [node for node in module.graph.nodes if node.op == "call_function"]

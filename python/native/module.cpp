@@ -5,18 +5,20 @@ namespace {
 
 void bind_errors(nb::module_& module) {
   const nb::exception<InternalError> internal(module, "InternalError", PyExc_RuntimeError);
-  module.attr("OverlapError") = nb::steal(PyErr_NewException("braze._native.OverlapError", PyExc_ValueError, nullptr));
+  struct Overlap : std::exception {};
+  const nb::exception<Overlap> overlap_error(module, "OverlapError", PyExc_ValueError);
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* overlap) {
         try {
           std::rethrow_exception(thrown);
         } catch (const Error& error) {
           // In the order of Error::Kind. Eager's integer division by zero is a RuntimeError too.
-          const std::array types{PyExc_ValueError, PyExc_IndexError, PyExc_RuntimeError, PyExc_RuntimeError, static_cast<PyObject*>(overlap)};
+          const std::array types{PyExc_ValueError, PyExc_IndexError, PyExc_RuntimeError, PyExc_RuntimeError,
+                                 static_cast<PyObject*>(overlap)};
           PyErr_SetString(types.at(static_cast<int>(error.kind())), error.what());
         }
       },
-      nb::object(module.attr("OverlapError")).release().ptr());
+      overlap_error.ptr());
 }
 
 void bind_report(nb::module_& module) {
@@ -41,7 +43,7 @@ void bind_report(nb::module_& module) {
 }  // namespace
 }  // namespace braze::python
 
-NB_MODULE(_native, module) {  // NOLINT
+NB_MODULE(_native, module) {     // NOLINT
   nb::set_leak_warnings(false);  // PyTorch's caches keep compiled graphs alive at exit
   braze::python::bind_errors(module);
   braze::python::bind_report(module);

@@ -12,7 +12,8 @@ TorchAbi load() {
   // RTLD_DEFAULT does not see the shim, since Python loads extensions privately.
   void* library = dlopen(nb::cast<const char*>(torch.attr("_C").attr("__file__")), RTLD_NOW | RTLD_NOLOAD);
   const auto unsupported = [&](const std::string& why) {
-    return std::runtime_error("braze needs PyTorch 2.11 or later, and cannot use " + nb::cast<std::string>(nb::str(torch.attr("__version__"))) + ": " + why);
+    return std::runtime_error("braze needs PyTorch 2.11 or later, and cannot use " +
+                              nb::cast<std::string>(nb::str(torch.attr("__version__"))) + ": " + why);
   };
   const auto find = [&]<typename Function>(Function& function, const std::string& name, bool is_required = true) {
     function = reinterpret_cast<Function>(dlsym(library, name.c_str()));
@@ -43,9 +44,11 @@ TorchAbi load() {
     find(abi.bmm.at(is_gpu), prefix + "bmm_out", is_gpu == 0);
     find(abi.addmm.at(is_gpu), prefix + "addmm_out", is_gpu == 0);
   }
-  constexpr std::array kNames{"bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float16", "bfloat16", "float32", "float64"};
+  constexpr std::array kNames{"bool",   "uint8", "int8",    "uint16",   "int16",   "uint32", "int32",
+                              "uint64", "int64", "float16", "bfloat16", "float32", "float64"};
   abi.dtype_codes.fill(-1);
-  std::ranges::transform(kNames, abi.dtype_codes.begin(), [&](const char* name) { return code(std::string("dtype_") + name); });
+  std::ranges::transform(kNames, abi.dtype_codes.begin(),
+                         [&](const char* name) { return code(std::string("dtype_") + name); });
   abi.cpu = code("device_type_cpu");
   abi.cuda = code("device_type_cuda");
   abi.tensor_type = reinterpret_cast<PyTypeObject*>(nb::object(torch.attr("Tensor")).release().ptr());
@@ -72,7 +75,8 @@ Layout TorchAbi::layout(Aten tensor) const {
   std::int32_t dtype_code = 0;
   std::int32_t device = 0;
   std::int32_t ordinal = -1;
-  if ((rank(tensor, &axes) | sizes(tensor, &shape) | strides(tensor, &steps) | dtype(tensor, &dtype_code) | device_type(tensor, &device)) != 0 ||
+  if ((rank(tensor, &axes) | sizes(tensor, &shape) | strides(tensor, &steps) | dtype(tensor, &dtype_code) |
+       device_type(tensor, &device)) != 0 ||
       (device != cpu && (device != cuda || device_index(tensor, &ordinal) != 0))) {
     return {DType::opaque, {}, {}, {}};
   }

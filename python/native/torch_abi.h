@@ -19,7 +19,8 @@ struct TorchAbi {
   Shim<Aten, std::int64_t*> rank;
   Shim<Aten, std::int64_t**> sizes, strides;
   Shim<Aten, std::int32_t*> dtype, device_type, device_index;
-  Shim<std::int64_t, const std::int64_t*, const std::int64_t*, std::int32_t, std::int32_t, std::int32_t, Aten*> empty_strided;
+  Shim<std::int64_t, const std::int64_t*, const std::int64_t*, std::int32_t, std::int32_t, std::int32_t, Aten*>
+      empty_strided;
   Shim<Aten, std::int64_t, const std::int64_t*, const std::int64_t*, std::int64_t, Aten*> reinterpret;
   Shim<Aten> release;
   Shim<std::int32_t, void**> cuda_stream;  // null in a build without CUDA, as are the second of these pairs

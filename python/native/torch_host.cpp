@@ -24,7 +24,8 @@ class Template {
       for (const nb::handle item : value) items_.emplace_back(item);
     }
     constant_ = nb::borrow(value);
-    if (std::ranges::none_of(items_, [](const Template& item) { return item.slot_ || !item.items_.empty(); })) items_.clear();
+    if (std::ranges::none_of(items_, [](const Template& item) { return item.slot_ || !item.items_.empty(); }))
+      items_.clear();
   }
 
   template <typename Fill>
@@ -48,8 +49,8 @@ enum class Shortcut : std::uint8_t { none, mm, bmm, addmm };
 struct LibraryFunction {
   std::string name;
   nb::object callable;
-  Template arguments;     // a tuple
-  nb::dict keywords;      // those without slots
+  Template arguments;  // a tuple
+  nb::dict keywords;   // those without slots
   std::vector<std::pair<nb::object, Template>> open_keywords;
   std::vector<int> picks;  // the items of its result that the graph uses; -1 for all of it
   Shortcut shortcut;
@@ -68,7 +69,8 @@ class TorchHost final : public Host {
     if (is_opaque) return argument;
     if (PyObject_TypeCheck(raw, abi_.tensor_type) == 0) throw nb::type_error("braze expected a tensor");
     argument.layout = abi_.layout(TorchAbi::borrow(raw));
-    if (abi_.data(TorchAbi::borrow(raw), &argument.tensor.data) != 0 || (argument.tensor.data == nullptr && span_bytes(argument.layout) > 0)) {
+    if (abi_.data(TorchAbi::borrow(raw), &argument.tensor.data) != 0 ||
+        (argument.tensor.data == nullptr && span_bytes(argument.layout) > 0)) {
       throw std::runtime_error("braze was given a tensor whose memory is not allocated");
     }
     return argument;
@@ -84,22 +86,31 @@ class TorchHost final : public Host {
   Tensor allocate(const Layout& layout) override {
     Aten made = nullptr;
     const Place place = layout.place;
-    if (abi_.empty_strided(std::ssize(layout.shape), layout.shape.data(), layout.strides.data(), abi_.dtype_codes.at(static_cast<int>(layout.dtype)),
-                           place.is_gpu() ? abi_.cuda : abi_.cpu, place.gpu, &made) == 0) {
+    if (abi_.empty_strided(std::ssize(layout.shape), layout.shape.data(), layout.strides.data(),
+                           abi_.dtype_codes.at(static_cast<int>(layout.dtype)), place.is_gpu() ? abi_.cuda : abi_.cpu,
+                           place.gpu, &made) == 0) {
       return own(made);
     }
+    rethrow_python_error();
     // The shim's errors carry no message. Python raises the real one, such as OutOfMemoryError.
     const auto list = [](Integers values) { return std::vector(values.begin(), values.end()); };
-    return take(nb::module_::import_("braze._dtypes").attr("empty_strided")(list(layout.shape), list(layout.strides), layout.dtype, place), false).tensor;
+    return take(nb::module_::import_("braze._dtypes")
+                    .attr("empty_strided")(list(layout.shape), list(layout.strides), layout.dtype, place),
+                false)
+        .tensor;
   }
 
   Tensor view(const Tensor& base, const Layout& layout, std::int64_t offset) override {
     Aten made = nullptr;
-    check(abi_.reinterpret(aten_of(base), std::ssize(layout.shape), layout.shape.data(), layout.strides.data(), offset, &made), "make a view");
+    check(abi_.reinterpret(aten_of(base), std::ssize(layout.shape), layout.shape.data(), layout.strides.data(), offset,
+                           &made),
+          "make a view");
     return own(made);
   }
 
-  Tensor share(const Tensor& tensor) override { return {{object_of(tensor).release().ptr(), release_object}, tensor.data}; }
+  Tensor share(const Tensor& tensor) override {
+    return {{object_of(tensor).release().ptr(), release_object}, tensor.data};
+  }
 
   void* stream(int gpu) override {
     void* current = nullptr;
@@ -109,34 +120,49 @@ class TorchHost final : public Host {
 
   void parallel_for(std::int64_t count, std::int64_t grain, Task task, void* context) override {
     const nb::gil_scoped_release unlocked;
-    check(abi_.parallel_for(0, count, grain, task, context), "start its threads");
+    if (abi_.parallel_for(0, count, grain, task, context) != 0)
+      throw std::runtime_error("PyTorch failed to start its threads");
   }
 
-  std::vector<Tensor> call(int number, std::span<const Tensor* const> operands, Integers integers, std::span<const Layout> expected) override {
+  std::vector<Tensor> call(int number, std::span<const Tensor* const> operands, Integers integers,
+                           std::span<const Layout> expected) override {
     const LibraryFunction& function = functions_.at(number);
     std::vector<Tensor> results;
     if (function.shortcut != Shortcut::none) {
       results.push_back(allocate(expected[0]));
       if (multiply(function.shortcut, aten_of(results[0]), operands, expected[0].place)) return results;
+      rethrow_python_error();
       results.clear();  // the call below raises the real error
     }
-    const auto fill = [&](Slot slot) { return slot.is_integer ? nb::int_(integers[slot.position]) : object_of(*operands[slot.position]); };
+    const auto fill = [&](Slot slot) {
+      return slot.is_integer ? nb::int_(integers[slot.position]) : object_of(*operands[slot.position]);
+    };
     nb::dict keywords = function.keywords;
     if (!function.open_keywords.empty()) keywords = nb::steal<nb::dict>(PyDict_Copy(keywords.ptr()));
     for (const auto& [name, value] : function.open_keywords) keywords[name] = value.fill(fill);
-    const nb::object returned = nb::steal(PyObject_Call(function.callable.ptr(), function.arguments.fill(fill).ptr(), keywords.ptr()));
+    const nb::object returned =
+        nb::steal(PyObject_Call(function.callable.ptr(), function.arguments.fill(fill).ptr(), keywords.ptr()));
     if (!returned.is_valid()) throw nb::python_error();
-    for (const int pick : function.picks) results.push_back(conform(pick < 0 ? returned : nb::object(returned[pick]), expected[results.size()], function));
+    for (const int pick : function.picks)
+      results.push_back(conform(pick < 0 ? returned : nb::object(returned[pick]), expected[results.size()], function));
     return results;
   }
 
  private:
+  /// Under a dispatch mode a shim runs Python, whose error stays set.
+  static void rethrow_python_error() {
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  }
+
   static void check(int status, const std::string_view action) {
-    if (status != 0) throw std::runtime_error("PyTorch failed to " + std::string(action));
+    if (status == 0) return;
+    rethrow_python_error();
+    throw std::runtime_error("PyTorch failed to " + std::string(action));
   }
 
   static Aten aten_of(const Tensor& tensor) {
-    return tensor.handle.get_deleter() == release_object ? TorchAbi::borrow(static_cast<PyObject*>(tensor.handle.get())) : tensor.handle.get();
+    return tensor.handle.get_deleter() == release_object ? TorchAbi::borrow(static_cast<PyObject*>(tensor.handle.get()))
+                                                         : tensor.handle.get();
   }
 
   Tensor own(Aten made) const {
@@ -156,9 +182,13 @@ class TorchHost final : public Host {
   /// Nobody else checks that a library returns the layout that was traced, and kernels rely on it.
   Tensor conform(const nb::object& result, const Layout& expected, const LibraryFunction& function) {
     Argument got = take(result, expected.dtype == DType::opaque);
-    bool fits = got.layout.dtype == expected.dtype && got.layout.place == expected.place && std::ranges::equal(got.layout.shape, expected.shape) &&
-                reinterpret_cast<std::uintptr_t>(got.tensor.data) % (expected.place.is_gpu() ? alignof(std::max_align_t) : 1) == 0;
-    for (std::size_t axis = 0; fits && axis < expected.shape.size(); ++axis) fits = expected.shape[axis] == 1 || got.layout.strides[axis] == expected.strides[axis];
+    bool fits =
+        got.layout.dtype == expected.dtype && got.layout.place == expected.place &&
+        std::ranges::equal(got.layout.shape, expected.shape) &&
+        reinterpret_cast<std::uintptr_t>(got.tensor.data) % (expected.place.is_gpu() ? alignof(std::max_align_t) : 1) ==
+            0;
+    for (std::size_t axis = 0; fits && axis < expected.shape.size(); ++axis)
+      fits = expected.shape[axis] == 1 || got.layout.strides[axis] == expected.strides[axis];
     if (fits) return std::move(got.tensor);
     Tensor copy = allocate(expected);
     nb::module_::import_("braze._dtypes").attr("copy_as_traced")(object_of(copy), result, function.name);
@@ -173,8 +203,13 @@ class TorchHost final : public Host {
 class Runner {
  public:
   /// `kinds` has a letter for each argument: t for a tensor, i for an integer, and _ for one to ignore.
-  Runner(const Graph& graph, Options options, std::vector<LibraryFunction> functions, std::string kinds, std::vector<nb::object> constants, const nb::list& outputs)
-      : program_(graph, std::move(options)), host_(std::move(functions)), kinds_(std::move(kinds)), constants_(std::move(constants)), outputs_(outputs) {
+  Runner(const Graph& graph, Options options, std::vector<LibraryFunction> functions, std::string kinds,
+         std::vector<nb::object> constants, const nb::list& outputs)
+      : program_(graph, std::move(options)),
+        host_(std::move(functions)),
+        kinds_(std::move(kinds)),
+        constants_(std::move(constants)),
+        outputs_(outputs) {
     for (const NodeId id : graph.inputs()) is_opaque_.push_back(graph[id].type.dtype == DType::opaque);
   }
 
@@ -182,7 +217,10 @@ class Runner {
     auto [tensors, integers] = unpack(arguments);
     arguments.clear();
     const Results results = program_.run(host_, tensors, integers);
-    return outputs_.fill([&](Slot slot) { return slot.is_integer ? nb::int_(results.integers[slot.position]) : host_.object_of(results.tensors[slot.position]); });
+    return outputs_.fill([&](Slot slot) {
+      return slot.is_integer ? nb::int_(results.integers[slot.position])
+                             : host_.object_of(results.tensors[slot.position]);
+    });
   }
 
   Report explain(const nb::list& arguments) {
@@ -196,7 +234,9 @@ class Runner {
     std::vector<Argument> tensors;
     std::vector<std::int64_t> integers;
     tensors.reserve(is_opaque_.size());
-    const auto add = [&](nb::object tensor) { tensors.push_back(host_.take(std::move(tensor), is_opaque_[tensors.size()])); };
+    const auto add = [&](nb::object tensor) {
+      tensors.push_back(host_.take(std::move(tensor), is_opaque_[tensors.size()]));
+    };
     for (const nb::object& constant : constants_) add(constant);
     for (std::size_t i = 0; i < kinds_.size(); ++i) {
       if (kinds_[i] == 't') add(arguments[i]);
@@ -218,16 +258,26 @@ class Runner {
 void bind_torch(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<Slot>(module, "Slot").def(nb::init<bool, int>(), "is_integer"_a, "position"_a);
-  nb::enum_<Shortcut>(module, "Shortcut").value("none", Shortcut::none).value("mm", Shortcut::mm).value("bmm", Shortcut::bmm).value("addmm", Shortcut::addmm);
+  nb::enum_<Shortcut>(module, "Shortcut")
+      .value("none", Shortcut::none)
+      .value("mm", Shortcut::mm)
+      .value("bmm", Shortcut::bmm)
+      .value("addmm", Shortcut::addmm);
   nb::class_<LibraryFunction>(module, "LibraryFunction")
-      .def("__init__", [](LibraryFunction* self, const std::string& name, const nb::object& callable, const nb::tuple& arguments, const nb::dict& keywords, const nb::dict& open_keywords,
+      .def("__init__", [](LibraryFunction* self, const std::string& name, const nb::object& callable,
+                          const nb::tuple& arguments, const nb::dict& keywords, const nb::dict& open_keywords,
                           const std::vector<int>& picks, Shortcut shortcut) {
         new (self) LibraryFunction{name, callable, Template(arguments), keywords, {}, picks, shortcut};
         for (const auto& [keyword, value] : open_keywords) self->open_keywords.emplace_back(nb::borrow(keyword), value);
       });
-  nb::class_<Options>(module, "Options").def(nb::init()).def_rw("simulate", &Options::simulate).def_rw("keep_nan_checks", &Options::keep_nan_checks).def_rw("dump", &Options::dump);
+  nb::class_<Options>(module, "Options")
+      .def(nb::init())
+      .def_rw("simulate", &Options::simulate)
+      .def_rw("keep_nan_checks", &Options::keep_nan_checks)
+      .def_rw("dump", &Options::dump);
   nb::class_<Runner>(module, "Runner")
-      .def(nb::init<const Graph&, Options, std::vector<LibraryFunction>, std::string, std::vector<nb::object>, const nb::list&>())
+      .def(nb::init<const Graph&, Options, std::vector<LibraryFunction>, std::string, std::vector<nb::object>,
+                    const nb::list&>())
       .def("__call__", &Runner::operator())
       .def("explain", &Runner::explain)
       .def_prop_ro("_boxed_call", [](const Runner&) { return true; });

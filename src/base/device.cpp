@@ -34,7 +34,9 @@ Device describe_cpu(std::string triple, std::string processor, std::string featu
   cpu.launch_us = 1;
   cpu.cache_bytes = 1 << 20;
   cpu.task_bytes = 128 << 10;
-  const auto has = [&](std::string_view feature) { return (features + ",").find(fmt::format("+{},", feature)) != std::string::npos; };
+  const auto has = [&](std::string_view feature) {
+    return (features + ",").find(fmt::format("+{},", feature)) != std::string::npos;
+  };
   if (has("avx2")) cpu.vector_bytes = 32;
   if (has("avx512bw")) cpu.vector_bytes = 64;
   cpu.triple = std::move(triple);

@@ -27,12 +27,12 @@ struct Device {
   std::int64_t task_bytes = 0;  // the least work worth another thread
 
   // A GPU
-  int capability = 0;  // 90 for sm_90
-  int block_threads = 0;        // of an ordinary block
+  int capability = 0;     // 90 for sm_90
+  int block_threads = 0;  // of an ordinary block
   int most_block_threads = 0;
   int core_threads = 0;
-  int held_bytes = 0;           // of a row, in the registers of one thread
-  int shared_bytes = 0;         // of one multiprocessor
+  int held_bytes = 0;    // of a row, in the registers of one thread
+  int shared_bytes = 0;  // of one multiprocessor
   int most_cluster = 1;
   bool overlaps_launches = false;  // a kernel may start early, and wait on the chip for the one before it
 

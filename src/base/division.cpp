@@ -82,7 +82,8 @@ bool is_nonnegative(const Atom& atom) {
 
 bool has_only_nonnegative_terms(const Size& size) {
   return size.offset() >= 0 && std::ranges::all_of(size.monomials(), [](const Monomial& monomial) {
-           return monomial.coefficient > 0 && std::ranges::all_of(monomial.factors, [](const AtomPtr& atom) { return is_nonnegative(*atom); });
+           return monomial.coefficient > 0 &&
+                  std::ranges::all_of(monomial.factors, [](const AtomPtr& atom) { return is_nonnegative(*atom); });
          });
 }
 
@@ -127,7 +128,8 @@ std::optional<Size> exact_div(const Size& a, const Size& divisor) {
 
 Size floor_div(const Size& a, const Size& divisor) {
   if (divisor == 1) return a;
-  if (divisor.is_constant() && (a.is_constant() || divisor.offset() <= 0)) return floor_div(a.offset(), divisor.offset());
+  if (divisor.is_constant() && (a.is_constant() || divisor.offset() <= 0))
+    return floor_div(a.offset(), divisor.offset());
   auto [quotient, rest] = long_division(a, divisor);
   if (divisor.is_constant()) {
     const std::int64_t carried = floor_div(rest.offset(), divisor.offset());

@@ -14,9 +14,20 @@ struct Row {
 };
 
 constexpr std::array<Row, kDTypeCount> kRows{{
-    {"bool", 1, false}, {"u8", 1, false}, {"i8", 1, true}, {"u16", 2, false}, {"i16", 2, true},
-    {"u32", 4, false}, {"i32", 4, true}, {"u64", 8, false}, {"i64", 8, true}, {"f16", 2, true},
-    {"bf16", 2, true}, {"f32", 4, true}, {"f64", 8, true}, {"opaque", 1, false},
+    {"bool", 1, false},
+    {"u8", 1, false},
+    {"i8", 1, true},
+    {"u16", 2, false},
+    {"i16", 2, true},
+    {"u32", 4, false},
+    {"i32", 4, true},
+    {"u64", 8, false},
+    {"i64", 8, true},
+    {"f16", 2, true},
+    {"bf16", 2, true},
+    {"f32", 4, true},
+    {"f64", 8, true},
+    {"opaque", 1, false},
 }};
 
 const Row& row(DType dtype) { return kRows.at(static_cast<int>(dtype)); }

@@ -53,7 +53,8 @@ std::int64_t Facts::fix(const Size& size) {
 
 void Facts::note_even_divisions(const Size& size) {
   for_each_atom(size, [&](const Atom& atom) {
-    const Atom* symbol = atom.kind == Atom::Kind::floor_div && atom.right.is_constant() ? sole_atom(atom.left) : nullptr;
+    const Atom* symbol =
+        atom.kind == Atom::Kind::floor_div && atom.right.is_constant() ? sole_atom(atom.left) : nullptr;
     if (symbol == nullptr || !symbol->is_leaf() || !divisible(atom.left, atom.right.offset())) return;
     std::int64_t& divisor = divisors_.try_emplace(symbol->id, 1).first->second;
     divisor = std::lcm(divisor, atom.right.offset());

@@ -86,11 +86,14 @@ Size substitute(const Size& index, const Substitution& replace) {
 }
 
 Size substitute_variable(const Size& index, int variable_id, const Size& value) {
-  return substitute(index, [&](const Atom& leaf) { return depends_on(leaf, variable_id) ? std::optional(value) : std::nullopt; });
+  return substitute(
+      index, [&](const Atom& leaf) { return depends_on(leaf, variable_id) ? std::optional(value) : std::nullopt; });
 }
 
 Size substitute_variables(const Size& index, std::span<const Size> values) {
-  return substitute(index, [&](const Atom& leaf) { return leaf.kind == Kind::variable ? std::optional(values[leaf.id]) : std::nullopt; });
+  return substitute(index, [&](const Atom& leaf) {
+    return leaf.kind == Kind::variable ? std::optional(values[leaf.id]) : std::nullopt;
+  });
 }
 
 std::int64_t evaluate(const Size& size, std::span<const std::int64_t> symbols) {
@@ -99,8 +102,9 @@ std::int64_t evaluate(const Size& size, std::span<const std::int64_t> symbols) {
     auto term = static_cast<std::uint64_t>(monomial.coefficient);
     for (const AtomPtr& atom : monomial.factors) {
       invariant(!atom->varies, "only sizes are evaluated on the host");
-      term *= atom->is_leaf() ? symbols[atom->id]
-                              : combine(atom->kind, evaluate(atom->left, symbols), evaluate(atom->right, symbols)).offset();
+      term *= atom->is_leaf()
+                  ? symbols[atom->id]
+                  : combine(atom->kind, evaluate(atom->left, symbols), evaluate(atom->right, symbols)).offset();
     }
     sum += term;
   }
@@ -110,7 +114,8 @@ std::int64_t evaluate(const Size& size, std::span<const std::int64_t> symbols) {
 std::optional<Size> stride_of(const Size& index, int variable_id) {
   std::vector<Monomial> stride;
   for (const Monomial& monomial : index.monomials()) {
-    const auto found = std::ranges::find_if(monomial.factors, [&](const AtomPtr& atom) { return depends_on(*atom, variable_id); });
+    const auto found =
+        std::ranges::find_if(monomial.factors, [&](const AtomPtr& atom) { return depends_on(*atom, variable_id); });
     if (found == monomial.factors.end()) continue;
     if (!(*found)->is_leaf()) return std::nullopt;
     Monomial& rest = stride.emplace_back(monomial);

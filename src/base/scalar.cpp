@@ -12,7 +12,8 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 #define BRAZE_REAL(expression) []([[maybe_unused]] double a, [[maybe_unused]] double b) -> double { return expression; }
-#define BRAZE_LIBM(function, cost, accuracy) {#function, 1, Domain::floats, cost, BRAZE_REAL(std::function(a)), accuracy}
+#define BRAZE_LIBM(function, cost, accuracy) \
+  {#function, 1, Domain::floats, cost, BRAZE_REAL(std::function(a)), accuracy}
 
 constexpr std::array<ScalarOpInfo, kScalarOpCount> kOps{{
     {"neg", 1, Domain::numbers, 1, BRAZE_REAL(-a), ""},
@@ -177,7 +178,9 @@ Scalar convert(Scalar value, DType from, DType to) {
     return wrapped(static_cast<std::int64_t>(std::abs(real) < limit ? real : -limit), to);
   }
   if (!is_float(to)) return wrapped(value.integer, to);
-  const auto nearest = [to](auto integer) { return to == DType::f64 ? static_cast<double>(integer) : static_cast<float>(integer); };
+  const auto nearest = [to](auto integer) {
+    return to == DType::f64 ? static_cast<double>(integer) : static_cast<float>(integer);
+  };
   return rounded(from == DType::u64 ? nearest(static_cast<std::uint64_t>(value.integer)) : nearest(value.integer), to);
 }
 
@@ -207,7 +210,8 @@ Scalar decode(std::uint64_t bits, DType dtype) {
 }
 
 ScalarOp combiner(ReduceOp op) {
-  constexpr std::array kCombiners{ScalarOp::add, ScalarOp::mul, ScalarOp::max, ScalarOp::min, ScalarOp::max, ScalarOp::min};
+  constexpr std::array kCombiners{ScalarOp::add, ScalarOp::mul, ScalarOp::max,
+                                  ScalarOp::min, ScalarOp::max, ScalarOp::min};
   return kCombiners.at(static_cast<int>(op));
 }
 

@@ -14,7 +14,8 @@ Order compare(const Size& a, const Size& b);
 
 Order compare(const AtomPtr& a, const AtomPtr& b) {
   if (a == b) return Order::equal;
-  if (const Order order = std::tie(a->kind, a->id, a->hash) <=> std::tie(b->kind, b->id, b->hash); order != 0) return order;
+  if (const Order order = std::tie(a->kind, a->id, a->hash) <=> std::tie(b->kind, b->id, b->hash); order != 0)
+    return order;
   const Order order = compare(a->left, b->left);
   return order != 0 ? order : compare(a->right, b->right);
 }
@@ -28,9 +29,10 @@ Order compare(const Size& a, const Size& b) {
   if (a.offset() != b.offset()) return a.offset() <=> b.offset();
   const auto left = a.monomials();
   const auto right = b.monomials();
-  return std::lexicographical_compare_three_way(left.begin(), left.end(), right.begin(), right.end(), [](const Monomial& x, const Monomial& y) {
-    return x.coefficient != y.coefficient ? x.coefficient <=> y.coefficient : compare_factors(x, y);
-  });
+  return std::lexicographical_compare_three_way(
+      left.begin(), left.end(), right.begin(), right.end(), [](const Monomial& x, const Monomial& y) {
+        return x.coefficient != y.coefficient ? x.coefficient <=> y.coefficient : compare_factors(x, y);
+      });
 }
 
 std::int64_t times(std::int64_t a, std::int64_t b) {

@@ -20,7 +20,9 @@ namespace {
 constexpr int kNewestTarget = 90;
 
 /// The schedule has already vectorized, unrolled and shared what it can, so little is left to do.
-constexpr std::string_view kPasses = "always-inline,globaldce,function({}sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),adce)";
+constexpr std::string_view kPasses =
+    "always-inline,globaldce,function({}sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),"
+    "adce)";
 
 std::unique_ptr<llvm::TargetMachine> target_machine(const Device& device) {
   static std::once_flag once;
@@ -38,9 +40,11 @@ std::unique_ptr<llvm::TargetMachine> target_machine(const Device& device) {
   if (target == nullptr) refuse("cannot generate code for {}: {}", device.name, problem);
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
-  const std::string processor = device.is_gpu ? fmt::format("sm_{}", std::min(device.capability, kNewestTarget)) : device.processor;
-  return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(triple, processor, device.is_gpu ? "+ptx80" : device.features, options, llvm::Reloc::PIC_,
-                                                                          std::nullopt, llvm::CodeGenOptLevel::Less));
+  const std::string processor =
+      device.is_gpu ? fmt::format("sm_{}", std::min(device.capability, kNewestTarget)) : device.processor;
+  return std::unique_ptr<llvm::TargetMachine>(
+      target->createTargetMachine(triple, processor, device.is_gpu ? "+ptx80" : device.features, options,
+                                  llvm::Reloc::PIC_, std::nullopt, llvm::CodeGenOptLevel::Less));
 }
 
 void optimize(llvm::Module& module, llvm::TargetMachine& machine, bool is_gpu) {
@@ -55,7 +59,8 @@ void optimize(llvm::Module& module, llvm::TargetMachine& machine, bool is_gpu) {
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, call_graph, modules);
   llvm::ModulePassManager passes;
-  llvm::cantFail(builder.parsePassPipeline(passes, (is_gpu ? "nvvm-reflect," : "") + fmt::format(kPasses, is_gpu ? "nvvm-intr-range," : "")));
+  llvm::cantFail(builder.parsePassPipeline(
+      passes, (is_gpu ? "nvvm-reflect," : "") + fmt::format(kPasses, is_gpu ? "nvvm-intr-range," : "")));
   passes.run(module, modules);
 }
 

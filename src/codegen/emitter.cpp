@@ -22,7 +22,9 @@ int Emitter::lanes_of(Value value) {
   return vector == nullptr ? 1 : static_cast<int>(vector->getNumElements());
 }
 
-Emitter::Value Emitter::lane(Value value, int index) { return value->getType()->isVectorTy() ? ir_.CreateExtractElement(value, index) : value; }
+Emitter::Value Emitter::lane(Value value, int index) {
+  return value->getType()->isVectorTy() ? ir_.CreateExtractElement(value, index) : value;
+}
 
 Emitter::Value Emitter::build(int lanes, const std::function<Value(int)>& make) {
   Value first = make(0);
@@ -36,7 +38,9 @@ Emitter::Value Emitter::to_memory(Value value) {
   return value->getType()->isIntOrIntVectorTy(1) ? ir_.CreateZExt(value, shaped(ir_.getInt8Ty(), value)) : value;
 }
 
-Emitter::Value Emitter::from_memory(Value value, DType dtype) { return dtype == DType::boolean ? ir_.CreateIsNotNull(value) : value; }
+Emitter::Value Emitter::from_memory(Value value, DType dtype) {
+  return dtype == DType::boolean ? ir_.CreateIsNotNull(value) : value;
+}
 
 Emitter::Value Emitter::when(Value condition, const std::function<Value()>& body) {
   if (condition == nullptr) return body();
@@ -86,10 +90,12 @@ void Emitter::close_scope() {
   if (counter == nullptr) {
     ir_.CreateBr(exit);
   } else {
-    counter->addIncoming(ir_.CreateNSWAdd(counter, llvm::ConstantInt::get(counter->getType(), 1)), ir_.GetInsertBlock());
+    counter->addIncoming(ir_.CreateNSWAdd(counter, llvm::ConstantInt::get(counter->getType(), 1)),
+                         ir_.GetInsertBlock());
     // The schedule has done the unrolling. This keeps ptxas from doing more.
     llvm::LLVMContext& context = ir_.getContext();
-    llvm::MDNode* hints = llvm::MDNode::getDistinct(context, {nullptr, llvm::MDNode::get(context, llvm::MDString::get(context, "llvm.loop.unroll.disable"))});
+    llvm::MDNode* hints = llvm::MDNode::getDistinct(
+        context, {nullptr, llvm::MDNode::get(context, llvm::MDString::get(context, "llvm.loop.unroll.disable"))});
     hints->replaceOperandWith(0, hints);
     ir_.CreateBr(counter->getParent())->setMetadata(llvm::LLVMContext::MD_loop, hints);
   }
@@ -108,7 +114,9 @@ void Emitter::emit_body() {
 Emitter::Value Emitter::instruction(const Instruction& instruction, const Values& operands) {
   const auto [dtype, lanes] = instruction.type;
   llvm::Type* type = type_of(instruction.type);
-  const auto from_bits = [&](Value bits) { return ir_.CreateBitCast(ir_.CreateTrunc(bits, ir_.getIntNTy(type->getScalarSizeInBits())), type->getScalarType()); };
+  const auto from_bits = [&](Value bits) {
+    return ir_.CreateBitCast(ir_.CreateTrunc(bits, ir_.getIntNTy(type->getScalarSizeInBits())), type->getScalarType());
+  };
   const auto source_dtype = [&] { return kernel_.code[instruction.operands.back()].type.dtype; };
   switch (instruction.code) {
     case Code::constant: {
@@ -143,9 +151,12 @@ Emitter::Value Emitter::instruction(const Instruction& instruction, const Values
 
 Emitter::Value Emitter::pick(const Instruction& instruction, const Values& operands) {
   const int lanes = instruction.type.lanes;
-  const bool are_like_vectors = lanes_of(operands[0]) > 1 && std::ranges::all_of(operands, [&](Value operand) { return operand->getType() == operands[0]->getType(); });
+  const bool are_like_vectors = lanes_of(operands[0]) > 1 && std::ranges::all_of(operands, [&](Value operand) {
+                                  return operand->getType() == operands[0]->getType();
+                                });
   if (lanes > 1 && are_like_vectors) {
-    return ir_.CreateShuffleVector(operands.size() == 1 ? operands[0] : llvm::concatenateVectors(ir_, operands), instruction.lanes);
+    return ir_.CreateShuffleVector(operands.size() == 1 ? operands[0] : llvm::concatenateVectors(ir_, operands),
+                                   instruction.lanes);
   }
   if (lanes > 1 && operands.size() == 1) return ir_.CreateVectorSplat(lanes, operands[0]);
   return build(lanes, [&](int i) {
@@ -163,7 +174,8 @@ Emitter::Value Emitter::apply(ScalarOp op, DType dtype, Values operands) {
     return special != nullptr ? special : apply_float(op, operands);
   }
   llvm::Type* bits = operands[0]->getType();
-  for (Value& operand : operands) operand = ir_.CreateBitCast(operand, shaped(dtype == DType::f16 ? ir_.getHalfTy() : ir_.getBFloatTy(), operand));
+  for (Value& operand : operands)
+    operand = ir_.CreateBitCast(operand, shaped(dtype == DType::f16 ? ir_.getHalfTy() : ir_.getBFloatTy(), operand));
   return ir_.CreateBitCast(apply_float(op, operands), bits);
 }
 
@@ -172,7 +184,9 @@ Emitter::Value Emitter::apply_float(ScalarOp op, const Values& operands) {
   Value b = operands.back();
   const auto intrinsic = [&](ID id) { return ir_.CreateIntrinsic(a->getType(), id, operands); };
   // Written so that x86 finds its own max and min, and adds one blend for NaN.
-  const auto unless_nan = [&](Value tested, Value first_wins) { return ir_.CreateSelect(ir_.CreateFCmpUNO(tested, tested), a, ir_.CreateSelect(first_wins, a, b)); };
+  const auto unless_nan = [&](Value tested, Value first_wins) {
+    return ir_.CreateSelect(ir_.CreateFCmpUNO(tested, tested), a, ir_.CreateSelect(first_wins, a, b));
+  };
   switch (op) {
     case ScalarOp::neg: return ir_.CreateFNeg(a);
     case ScalarOp::abs: return intrinsic(llvm::Intrinsic::fabs);
@@ -208,10 +222,13 @@ Emitter::Value Emitter::apply_float(ScalarOp op, const Values& operands) {
 Emitter::Value Emitter::divide_integers(ScalarOp op, bool is_signed, Value a, Value b) {
   Value one = llvm::ConstantInt::get(b->getType(), 1);
   b = ir_.CreateFreeze(b);
-  if (!is_signed) return ir_.CreateBinOp(op == ScalarOp::div ? llvm::Instruction::UDiv : llvm::Instruction::URem, a, ir_.CreateSelect(ir_.CreateIsNull(b), one, b));
+  if (!is_signed)
+    return ir_.CreateBinOp(op == ScalarOp::div ? llvm::Instruction::UDiv : llvm::Instruction::URem, a,
+                           ir_.CreateSelect(ir_.CreateIsNull(b), one, b));
   Value negates = ir_.CreateICmpEQ(b, llvm::Constant::getAllOnesValue(b->getType()));
   Value divisor = ir_.CreateSelect(ir_.CreateOr(negates, ir_.CreateIsNull(b)), one, b);
-  return op == ScalarOp::div ? ir_.CreateSelect(negates, ir_.CreateNeg(a), ir_.CreateSDiv(a, divisor)) : ir_.CreateSRem(a, divisor);
+  return op == ScalarOp::div ? ir_.CreateSelect(negates, ir_.CreateNeg(a), ir_.CreateSDiv(a, divisor))
+                             : ir_.CreateSRem(a, divisor);
 }
 
 Emitter::Value Emitter::apply_integer(ScalarOp op, DType dtype, const Values& operands) {
@@ -219,7 +236,9 @@ Emitter::Value Emitter::apply_integer(ScalarOp op, DType dtype, const Values& op
   Value b = operands.back();
   const bool sign = is_signed(dtype);
   const auto last_bit = [&] { return llvm::ConstantInt::get(a->getType(), 8 * bytes(dtype) - 1); };
-  const auto or_zero = [&](Value shifted) { return ir_.CreateSelect(ir_.CreateICmpULE(b, last_bit()), shifted, llvm::Constant::getNullValue(a->getType())); };
+  const auto or_zero = [&](Value shifted) {
+    return ir_.CreateSelect(ir_.CreateICmpULE(b, last_bit()), shifted, llvm::Constant::getNullValue(a->getType()));
+  };
   switch (op) {
     case ScalarOp::neg: return ir_.CreateNeg(a);
     case ScalarOp::abs: return sign ? ir_.CreateBinaryIntrinsic(llvm::Intrinsic::abs, a, ir_.getFalse()) : a;
@@ -235,7 +254,9 @@ Emitter::Value Emitter::apply_integer(ScalarOp op, DType dtype, const Values& op
     case ScalarOp::bit_or: return ir_.CreateOr(a, b);
     case ScalarOp::bit_xor: return ir_.CreateXor(a, b);
     case ScalarOp::shl: return or_zero(ir_.CreateShl(a, b));
-    case ScalarOp::shr: return sign ? ir_.CreateAShr(a, ir_.CreateBinaryIntrinsic(llvm::Intrinsic::umin, b, last_bit())) : or_zero(ir_.CreateLShr(a, b));
+    case ScalarOp::shr:
+      return sign ? ir_.CreateAShr(a, ir_.CreateBinaryIntrinsic(llvm::Intrinsic::umin, b, last_bit()))
+                  : or_zero(ir_.CreateLShr(a, b));
     case ScalarOp::eq: return ir_.CreateICmpEQ(a, b);
     case ScalarOp::ne: return ir_.CreateICmpNE(a, b);
     case ScalarOp::lt: return sign ? ir_.CreateICmpSLT(a, b) : ir_.CreateICmpULT(a, b);
@@ -245,14 +266,16 @@ Emitter::Value Emitter::apply_integer(ScalarOp op, DType dtype, const Values& op
 }
 
 Emitter::Value Emitter::widen_bfloat16(Value bits) {
-  return ir_.CreateBitCast(ir_.CreateShl(ir_.CreateZExt(bits, shaped(ir_.getInt32Ty(), bits)), 16), shaped(ir_.getFloatTy(), bits));
+  return ir_.CreateBitCast(ir_.CreateShl(ir_.CreateZExt(bits, shaped(ir_.getInt32Ty(), bits)), 16),
+                           shaped(ir_.getFloatTy(), bits));
 }
 
 Emitter::Value Emitter::narrow_to_bfloat16(Value value) {
   llvm::Type* words = shaped(ir_.getInt32Ty(), value);
   Value bits = ir_.CreateBitCast(value, words);
   Value to_even = ir_.CreateAdd(ir_.CreateAnd(ir_.CreateLShr(bits, 16), 1), llvm::ConstantInt::get(words, 0x7fff));
-  Value rounded = ir_.CreateSelect(ir_.CreateFCmpUNO(value, value), llvm::ConstantInt::get(words, 0x7fc00000), ir_.CreateAdd(bits, to_even));
+  Value rounded = ir_.CreateSelect(ir_.CreateFCmpUNO(value, value), llvm::ConstantInt::get(words, 0x7fc00000),
+                                   ir_.CreateAdd(bits, to_even));
   return ir_.CreateTrunc(ir_.CreateLShr(rounded, 16), shaped(ir_.getInt16Ty(), value));
 }
 
@@ -271,7 +294,8 @@ Emitter::Value Emitter::cast(Value value, DType from, DType to) {
   if (to == DType::boolean) return ir_.CreateFCmpUNE(value, llvm::ConstantFP::get(value->getType(), 0));
   // As in eager, a negative float wraps around in a narrow unsigned type. Out of range, any value will do.
   llvm::Type* wide = shaped(ir_.getIntNTy(bytes(to) == 8 || to == DType::u32 ? 64 : 32), value);
-  return ir_.CreateTrunc(ir_.CreateFreeze(to == DType::u64 ? ir_.CreateFPToUI(value, wide) : ir_.CreateFPToSI(value, wide)), target);
+  return ir_.CreateTrunc(
+      ir_.CreateFreeze(to == DType::u64 ? ir_.CreateFPToUI(value, wide) : ir_.CreateFPToSI(value, wide)), target);
 }
 
 }  // namespace braze

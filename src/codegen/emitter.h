@@ -11,7 +11,8 @@ namespace braze {
 /// 16-bit floats are held as integers, and get a float type only for the instructions that exist.
 class Emitter {
  public:
-  Emitter(const Kernel& kernel, const Device& device, llvm::Module& module) : kernel_(kernel), device_(device), module_(module), ir_(module.getContext()) {}
+  Emitter(const Kernel& kernel, const Device& device, llvm::Module& module)
+      : kernel_(kernel), device_(device), module_(module), ir_(module.getContext()) {}
   Emitter(const Emitter&) = delete;
   Emitter& operator=(const Emitter&) = delete;
   virtual ~Emitter() = default;
@@ -43,7 +44,9 @@ class Emitter {
   /// Emits `body` under a condition, which may be null. Its value is zero where the condition fails.
   Value when(Value condition, const std::function<Value()>& body);
   Value call(const std::string& name, llvm::Type* result, llvm::ArrayRef<Value> arguments);
-  llvm::BasicBlock* new_block() { return llvm::BasicBlock::Create(ir_.getContext(), "", ir_.GetInsertBlock()->getParent()); }
+  llvm::BasicBlock* new_block() {
+    return llvm::BasicBlock::Create(ir_.getContext(), "", ir_.GetInsertBlock()->getParent());
+  }
   Value stack_slot(llvm::Type* type, std::int64_t elements = 1);
   /// Starts a loop over [begin, end), which `close_scope` ends.
   Value open_loop(Value begin, Value end);

@@ -27,7 +27,8 @@ Result unwrap(llvm::Expected<Result> result) {
 std::unique_ptr<llvm::orc::LLJIT> make_jit() {
   llvm::InitializeNativeTarget();
   llvm::InitializeNativeTargetAsmPrinter();
-  std::unique_ptr<llvm::orc::LLJIT> jit = unwrap(llvm::orc::LLJITBuilder().setPlatformSetUp(llvm::orc::setUpInactivePlatform).create());
+  std::unique_ptr<llvm::orc::LLJIT> jit =
+      unwrap(llvm::orc::LLJITBuilder().setPlatformSetUp(llvm::orc::setUpInactivePlatform).create());
   Dl_info sleef{};
   invariant(dladdr(reinterpret_cast<void*>(&Sleef_currentTimeMicros), &sleef) != 0, "SLEEF is loaded");
   jit->getMainJITDylib().addGenerator(unwrap(llvm::orc::DynamicLibrarySearchGenerator::Load(sleef.dli_fname, 0)));
@@ -39,7 +40,8 @@ std::unique_ptr<llvm::orc::LLJIT> make_jit() {
 const Device& host_cpu() {
   static const Device cpu = [] {
     std::vector<std::string> features;
-    for (const auto& [feature, present] : llvm::sys::getHostCPUFeatures()) features.push_back((present ? "+" : "-") + feature.str());
+    for (const auto& [feature, present] : llvm::sys::getHostCPUFeatures())
+      features.push_back((present ? "+" : "-") + feature.str());
     std::ranges::sort(features);
     return describe_cpu(llvm::sys::getProcessTriple(), llvm::sys::getHostCPUName().str(), llvm::join(features, ","));
   }();
@@ -54,7 +56,8 @@ HostFunction load_object(const std::string& object) {
   llvm::orc::JITDylib& library = unwrap(jit->createJITDylib(std::to_string(loaded++)));
   library.setLinkOrder({{&jit->getMainJITDylib(), llvm::orc::JITDylibLookupFlags::MatchAllSymbols},
                         {jit->getProcessSymbolsJITDylib().get(), llvm::orc::JITDylibLookupFlags::MatchAllSymbols}});
-  if (llvm::Error error = jit->addObjectFile(library, llvm::MemoryBuffer::getMemBufferCopy(object))) bug("{}", llvm::toString(std::move(error)));
+  if (llvm::Error error = jit->addObjectFile(library, llvm::MemoryBuffer::getMemBufferCopy(object)))
+    bug("{}", llvm::toString(std::move(error)));
   return unwrap(jit->lookup(library, kHostEntry)).toPtr<HostFunction>();
 }
 

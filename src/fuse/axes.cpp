@@ -48,7 +48,8 @@ std::vector<int> memory_order(const Group& group, Facts& facts) {
   const int rank = count(group.axes);
   std::vector<int> order = first_integers(rank);
   if (rank < 2) return order;
-  std::vector<std::vector<double>> outside(rank, std::vector<double>(rank));  // votes that one axis lies outside another
+  std::vector<std::vector<double>> outside(rank,
+                                           std::vector<double>(rank));  // votes that one axis lies outside another
   for (const Access& access : accesses(group)) {
     const double weight = footprint(group, access, facts) * (access.is_store ? kStoreWeight : 1);
     const auto steps = map(order, [&](int axis) {
@@ -102,7 +103,8 @@ Group tidy_axes(Group group, Facts& facts) {
   for (const int axis : memory_order(group, facts)) {
     const Axis& old = group.axes[axis];
     if (old.extent == 1) continue;
-    if (!axes.empty() && axes.back().reduced == old.reduced && step_as_one(indices, innermost.back(), axis, old.extent)) {
+    if (!axes.empty() && axes.back().reduced == old.reduced &&
+        step_as_one(indices, innermost.back(), axis, old.extent)) {
       axes.back().extent = axes.back().extent * old.extent;
       innermost.back() = axis;
     } else {

@@ -24,8 +24,13 @@ struct Unit {
 class Fuser {
  public:
   Fuser(Steps steps, int input_count, const Cost& cost, Facts& facts)
-      : result_(std::move(steps)), input_count_(input_count), cost_(cost), facts_(facts),
-        readers_(result_.buffers.size()), writers_(result_.buffers.size()), escapes_(result_.buffers.size()) {
+      : result_(std::move(steps)),
+        input_count_(input_count),
+        cost_(cost),
+        facts_(facts),
+        readers_(result_.buffers.size()),
+        writers_(result_.buffers.size()),
+        escapes_(result_.buffers.size()) {
     for (const View& output : result_.outputs) escapes_[output.buffer] = true;
     for (Step& step : std::exchange(result_.steps, {})) add_unit(std::move(step));
   }
@@ -130,14 +135,16 @@ class Fuser {
 
   /// On success the joined group is unit `id`.
   bool try_join(int partner, int id) {
-    const auto [first, second] = units_[partner].position < units_[id].position ? std::pair(partner, id) : std::pair(id, partner);
+    const auto [first, second] =
+        units_[partner].position < units_[id].position ? std::pair(partner, id) : std::pair(id, partner);
     const auto refuse = [&, writer = first, reader = second](std::string_view reason) {
       for (const Store& store : group(writer)->stores) units_[reader].refusals[store.buffer] = reason;
       return false;
     };
     const std::optional<std::set<int>> dependents = dependents_between(first, second);
     if (!dependents) return refuse("another step must run between its writer and its reader");
-    Joined joined = join(*group(first), *group(second), [&](BufferId buffer) { return writers_[buffer].size() == 1; }, facts_);
+    Joined joined =
+        join(*group(first), *group(second), [&](BufferId buffer) { return writers_[buffer].size() == 1; }, facts_);
     if (const auto* reason = std::get_if<std::string_view>(&joined)) return refuse(*reason);
 
     Group& both = std::get<Group>(joined);
@@ -164,7 +171,8 @@ class Fuser {
     order_[end] = joined;
     units_[joined].position = end;
     if (dependents.empty()) return;
-    std::ranges::stable_sort(order_.begin() + begin, order_.begin() + end + 1, {}, [&](int id) { return dependents.contains(id) ? 2 : static_cast<int>(id == joined); });
+    std::ranges::stable_sort(order_.begin() + begin, order_.begin() + end + 1, {},
+                             [&](int id) { return dependents.contains(id) ? 2 : static_cast<int>(id == joined); });
     for (int position = begin; position <= end; ++position) {
       if (order_[position] >= 0) units_[order_[position]].position = position;
     }
@@ -185,7 +193,8 @@ class Fuser {
     if (group(id) == nullptr) return;
     for (const BufferId buffer : reads(units_[id].step.value())) {
       const auto refusal = units_[id].refusals.find(buffer);
-      const bool is_from_group = std::ranges::any_of(writers_[buffer], [&](int writer) { return writer != id && group(writer) != nullptr; });
+      const bool is_from_group =
+          std::ranges::any_of(writers_[buffer], [&](int writer) { return writer != id && group(writer) != nullptr; });
       if (is_from_group && refusal != units_[id].refusals.end()) result_.cuts.push_back({buffer, refusal->second});
     }
   }
@@ -203,6 +212,8 @@ class Fuser {
 
 }  // namespace
 
-Steps fuse(Steps steps, int input_count, const Cost& cost, Facts& facts) { return Fuser(std::move(steps), input_count, cost, facts).fuse(); }
+Steps fuse(Steps steps, int input_count, const Cost& cost, Facts& facts) {
+  return Fuser(std::move(steps), input_count, cost, facts).fuse();
+}
 
 }  // namespace braze

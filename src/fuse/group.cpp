@@ -17,7 +17,8 @@ int level_of(const Group& group, const Size& index, const std::vector<int>& term
 }
 
 std::string describe(const Term& term) {
-  constexpr std::array<std::string_view, 11> kNames{"constant", "index", "test", "load", "argument", "", "cast", "bitcast", "check", "reduce.", "scan."};
+  constexpr std::array<std::string_view, 11> kNames{"constant", "index",   "test",  "load",    "argument", "",
+                                                    "cast",     "bitcast", "check", "reduce.", "scan."};
   std::string text(kNames.at(static_cast<int>(term.kind)));
   if (term.kind == Kind::apply) text += name(static_cast<ScalarOp>(term.function));
   if (term.kind >= Kind::reduce) text += name(static_cast<ReduceOp>(term.function));
@@ -26,7 +27,8 @@ std::string describe(const Term& term) {
   if (term.kind == Kind::constant) text += " " + to_string(term.constant, term.dtype);
   for (const TermId operand : term.operands) text += fmt::format(" t{}", operand);
   if (term.buffer >= 0) text += fmt::format(" b{}", term.buffer);
-  if (term.kind == Kind::load || term.index != 0) text += fmt::format("{}[{}]", term.buffer >= 0 ? "" : " ", to_string(term.index));
+  if (term.kind == Kind::load || term.index != 0)
+    text += fmt::format("{}[{}]", term.buffer >= 0 ? "" : " ", to_string(term.index));
   if (!term.guards.empty()) text += " where " + to_string(term.guards) + " >= 0";
   return text;
 }
@@ -36,6 +38,8 @@ std::string describe(const Term& term) {
 std::vector<Size> Group::positions() const {
   return map(first_integers(count(axes)), [&](int axis) { return position(axis); });
 }
+
+Size Group::dense_position() const { return dot(positions(), row_major_strides(extents(first_integers(count(axes))))); }
 
 std::vector<int> Group::axes_where(bool reduced) const {
   std::vector<int> which = first_integers(count(axes));
@@ -51,7 +55,8 @@ bool Group::has(Kind kind) const { return std::ranges::count(terms, kind, &Term:
 bool Group::reduces_across() const { return std::ranges::any_of(terms, &Term::across); }
 
 TermId TermTable::add(Term term) {
-  const std::size_t hash = hash_all(term.kind, term.operands, term.function, term.index, term.buffer, term.constant.integer);
+  const std::size_t hash =
+      hash_all(term.kind, term.operands, term.function, term.index, term.buffer, term.constant.integer);
   for (auto [entry, end] = seen_.equal_range(hash); entry != end; ++entry) {
     if (group_.terms[entry->second] == term) return entry->second;
   }
@@ -85,7 +90,8 @@ std::vector<TermId> inputs_of(const Store& store) {
   return inputs;
 }
 
-std::vector<bool> reachable(const Group& group, const std::vector<TermId>& roots, const std::function<bool(TermId)>& stop) {
+std::vector<bool> reachable(const Group& group, const std::vector<TermId>& roots,
+                            const std::function<bool(TermId)>& stop) {
   std::vector<bool> marked(group.terms.size());
   for (const TermId root : roots) marked[root] = true;
   for (TermId id = count(group.terms) - 1; id >= 0; --id) {
@@ -178,19 +184,19 @@ Group with_axes(const Group& group, std::vector<Axis> axes, const std::vector<Si
   return result;
 }
 
-Group without_unused_terms(const Group& group) {
-  return with_axes(group, group.axes, group.positions());
-}
+Group without_unused_terms(const Group& group) { return with_axes(group, group.axes, group.positions()); }
 
 std::string to_text(const Group& group) {
   std::string text = "group on " + name(group.place);
   for (int i = 0; i < count(group.axes); ++i) {
-    text += fmt::format(", {} i{} < {}", group.axes[i].reduced ? "reduced" : "kept", i, to_string(group.axes[i].extent));
+    text +=
+        fmt::format(", {} i{} < {}", group.axes[i].reduced ? "reduced" : "kept", i, to_string(group.axes[i].extent));
   }
   for (TermId id = 0; id < count(group.terms); ++id) {
     text += fmt::format("\n  t{} = {} : {}", id, describe(group.terms[id]), name(group.terms[id].dtype));
   }
-  for (const Store& store : group.stores) text += fmt::format("\n  b{}[{}] = t{}", store.buffer, to_string(store.address), store.value);
+  for (const Store& store : group.stores)
+    text += fmt::format("\n  b{}[{}] = t{}", store.buffer, to_string(store.address), store.value);
   return text + "\n";
 }
 

@@ -47,7 +47,7 @@ struct Term {
   std::vector<Size> guards{};  // a load or a check happens only where all of these are at least 0
   BufferId buffer = -1;
   Scalar constant{};
-  bool across = false;  // a reduction over the kept axes instead of the reduced ones
+  bool across = false;       // a reduction over the kept axes instead of the reduced ones
   bool ignores_nan = false;  // a max or min whose answer to a NaN nobody can see
 
   bool operator==(const Term&) const = default;
@@ -67,7 +67,7 @@ struct Store {
 
 struct Group {
   Place place;
-  std::vector<Axis> axes;  // outermost first; axis `i` is the variable with id `i`
+  std::vector<Axis> axes;   // outermost first; axis `i` is the variable with id `i`
   std::vector<Term> terms;  // operands first; a lookup's id is a term's
   std::vector<Store> stores;
   std::vector<NodeId> nodes;  // for reports
@@ -76,6 +76,8 @@ struct Group {
 
   Size position(int axis) const { return variable(axis, axes[axis].extent); }
   std::vector<Size> positions() const;
+  /// The address of a point, if all the points lay in memory in the order of the axes.
+  Size dense_position() const;
   std::vector<int> axes_where(bool reduced) const;
   Shape extents(const std::vector<int>& which) const;
   bool has(Term::Kind kind) const;
@@ -98,7 +100,8 @@ class TermTable {
 std::vector<TermId> inputs_of(const Term& term);
 std::vector<TermId> lookups_in(const Size& index);
 /// Marks `roots` and all they depend on, without going past a term where `stop` holds.
-std::vector<bool> reachable(const Group& group, const std::vector<TermId>& roots, const std::function<bool(TermId)>& stop = {});
+std::vector<bool> reachable(const Group& group, const std::vector<TermId>& roots,
+                            const std::function<bool(TermId)>& stop = {});
 std::vector<TermId> inputs_of(const Store& store);
 
 std::vector<int> levels(const Group& group);

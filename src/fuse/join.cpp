@@ -44,7 +44,8 @@ bool pair_digits(std::array<std::vector<Digit>, 2> lists, bool by_stride, std::v
 
 /// Lines up the axes that two accesses step along, so that both reach an element at the same point.
 /// The axes that are left over pair up in order, or all belong to one group.
-std::optional<std::vector<Pairing>> align(const std::array<const Group*, 2>& groups, const std::array<Size, 2>& addresses, Facts& facts) {
+std::optional<std::vector<Pairing>> align(const std::array<const Group*, 2>& groups,
+                                          const std::array<Size, 2>& addresses, Facts& facts) {
   std::array<std::vector<Digit>, 2> linked;
   std::array<std::vector<Digit>, 2> left_over;
   for (const int side : {0, 1}) {
@@ -53,7 +54,8 @@ std::optional<std::vector<Pairing>> align(const std::array<const Group*, 2>& gro
       if (!stride) return std::nullopt;
       (*stride == 0 ? left_over : linked).at(side).push_back({axis, groups.at(side)->axes[axis].extent, 1, *stride});
     }
-    std::ranges::stable_sort(linked.at(side), [&](const Digit& a, const Digit& b) { return facts.less(b.stride, a.stride); });
+    std::ranges::stable_sort(linked.at(side),
+                             [&](const Digit& a, const Digit& b) { return facts.less(b.stride, a.stride); });
   }
   std::vector<Pairing> pairings;
   if (!pair_digits(linked, true, pairings)) return std::nullopt;
@@ -82,10 +84,12 @@ std::vector<Link> links(const Group& first, const Group& second, Facts& facts) {
   for (const Access& a : accesses(first)) {
     for (const Access& b : later) {
       if (a.buffer != b.buffer || !lookups_in(a.address).empty() || !lookups_in(b.address).empty()) continue;
-      found.push_back({{a.address, b.address}, a.is_store, std::min(footprint(first, a, facts), footprint(second, b, facts))});
+      found.push_back(
+          {{a.address, b.address}, a.is_store, std::min(footprint(first, a, facts), footprint(second, b, facts))});
     }
   }
-  std::ranges::stable_sort(found, std::greater(), [](const Link& link) { return std::pair(link.passes_values, link.bytes); });
+  std::ranges::stable_sort(found, std::greater(),
+                           [](const Link& link) { return std::pair(link.passes_values, link.bytes); });
   return found;
 }
 
@@ -95,13 +99,16 @@ struct Roles {
   int crosses = -1;
 };
 
-std::variant<Roles, std::string_view> assign_roles(const std::array<const Group*, 2>& groups, const std::vector<Pairing>& pairings) {
+std::variant<Roles, std::string_view> assign_roles(const std::array<const Group*, 2>& groups,
+                                                   const std::vector<Pairing>& pairings) {
   std::array<std::vector<bool>, 2> reduced;
   std::array<std::vector<bool>, 2> missing;
   for (const int side : {0, 1}) {
-    reduced.at(side) = map(pairings, [&](const Pairing& p) { return p.at(side) && groups.at(side)->axes[p.at(side)->axis].reduced; });
+    reduced.at(side) =
+        map(pairings, [&](const Pairing& p) { return p.at(side) && groups.at(side)->axes[p.at(side)->axis].reduced; });
     missing.at(side) = map(pairings, [&](const Pairing& p) { return !p.at(side); });
-    if (groups.at(side)->has(Kind::scan) && (std::ranges::count(reduced.at(side), true) != 1 || !groups.at(1 - side)->axes_where(true).empty())) {
+    if (groups.at(side)->has(Kind::scan) &&
+        (std::ranges::count(reduced.at(side), true) != 1 || !groups.at(1 - side)->axes_where(true).empty())) {
       return "a scan joins only pointwise ops that keep its axis whole";
     }
   }
@@ -110,7 +117,8 @@ std::variant<Roles, std::string_view> assign_roles(const std::array<const Group*
     if (!contains(missing.at(side), true)) continue;
     // The smaller group must run once for each result of the larger one's reductions.
     const Group& larger = *groups.at(1 - side);
-    const bool fits = missing.at(side) == reduced.at(1 - side) || (larger.reduces_across() && missing.at(side) == flipped(reduced.at(1 - side)));
+    const bool fits = missing.at(side) == reduced.at(1 - side) ||
+                      (larger.reduces_across() && missing.at(side) == flipped(reduced.at(1 - side)));
     const bool scatters = std::ranges::any_of(groups.at(side)->stores, &Store::scatters);
     if (contains(reduced.at(side), true)) return "it is reduced again, over the results of many rows";
     if (!fits || scatters || larger.has(Kind::scan)) return kOtherSpace;
@@ -154,7 +162,8 @@ bool overwrites_what_it_needs(const Group& group) {
     for (TermId id = 0; id < count(group.terms); ++id) {
       const Term& load = group.terms[id];
       if (load.buffer != store.buffer) continue;
-      if (store.scatters || load.index != store.address || (is_per_row && shared[id]) || group.reduces_across()) return true;
+      if (store.scatters || load.index != store.address || (is_per_row && shared[id]) || group.reduces_across())
+        return true;
     }
   }
   return false;
@@ -196,16 +205,19 @@ Joined join_along(const std::array<const Group*, 2>& groups, const std::vector<P
 
 }  // namespace
 
-Joined join(const Group& first, const Group& second, const std::function<bool(BufferId)>& is_written_once, Facts& facts) {
+Joined join(const Group& first, const Group& second, const std::function<bool(BufferId)>& is_written_once,
+            Facts& facts) {
   if (first.place != second.place) return "its reader runs on another device";
   for (const Access& access : accesses(second)) {
     const auto store = std::ranges::find(first.stores, access.buffer, &Store::buffer);
-    if (store != first.stores.end() && (store->scatters || !is_written_once(access.buffer))) return "it is written in several parts";
+    if (store != first.stores.end() && (store->scatters || !is_written_once(access.buffer)))
+      return "it is written in several parts";
   }
   const std::vector<Link> shared = links(first, second, facts);
   for (const Link& link : shared) {
     if (link.passes_values != shared[0].passes_values || link.bytes < shared[0].bytes) break;
-    if (const auto pairings = align({&first, &second}, link.addresses, facts)) return join_along({&first, &second}, *pairings, facts);
+    if (const auto pairings = align({&first, &second}, link.addresses, facts))
+      return join_along({&first, &second}, *pairings, facts);
   }
   return kOtherElements;
 }

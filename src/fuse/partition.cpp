@@ -27,8 +27,9 @@ class FlowNetwork {
   /// The source's side of the minimum cut that is nearest to it.
   std::vector<bool> source_side(int source, int sink) {
     std::vector<boost::default_color_type> colors(num_vertices(network_));
-    boykov_kolmogorov_max_flow(network_, get(&Pipe::capacity, network_), get(&Pipe::residual, network_), get(&Pipe::reverse, network_),
-                               colors.data(), get(boost::vertex_index, network_), source, sink);
+    boykov_kolmogorov_max_flow(network_, get(&Pipe::capacity, network_), get(&Pipe::residual, network_),
+                               get(&Pipe::reverse, network_), colors.data(), get(boost::vertex_index, network_), source,
+                               sink);
     return map(colors, [](boost::default_color_type color) { return color == boost::black_color; });
   }
 
@@ -51,7 +52,11 @@ Graph with_symbols_of(const Graph& model) {
 class Partitioner {
  public:
   Partitioner(const Graph& joint, const Boundary& boundary)
-      : joint_(joint), boundary_(boundary), facts_(boundary.typical_symbols), copies_(joint.size(), -1), materialized_(joint.size(), -1) {
+      : joint_(joint),
+        boundary_(boundary),
+        facts_(boundary.typical_symbols),
+        copies_(joint.size(), -1),
+        materialized_(joint.size(), -1) {
     const std::vector<NodeId>& outputs = joint.signature.outputs;
     gradients_.assign(outputs.begin() + boundary.forward_outputs, outputs.end());
     forward_ = map(first_integers(joint.size()), [&](NodeId id) { return id < boundary.first_backward_node; });

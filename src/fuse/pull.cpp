@@ -16,7 +16,10 @@ constexpr std::int64_t kMostTracedConstant = 1 << 20;
 Puller::Puller(const Graph& graph, const std::vector<std::optional<View>>& homes, const std::vector<Buffer>& buffers,
                Facts& facts, Place place, const Shape& extents)
     : group{place, map(extents, [](const Size& extent) { return Axis{extent}; }), {}, {}, {}},
-      graph_(graph), homes_(homes), buffers_(buffers), facts_(facts),
+      graph_(graph),
+      homes_(homes),
+      buffers_(buffers),
+      facts_(facts),
       whole_(group.positions()) {}
 
 Size Puller::address(const View& view, const Index& index) const {
@@ -28,7 +31,11 @@ TermId Puller::element(NodeId id, const Index& index, const std::vector<Size>& g
   if (const auto known = answers_.find(request); known != answers_.end()) return known->second;
   const std::optional<View>& home = homes_[id];
   const DType dtype = graph_[id].type.dtype;
-  const TermId term = home ? table_.add({.kind = Kind::load, .dtype = dtype, .index = address(*home, index), .guards = guards, .buffer = home->buffer})
+  const TermId term = home ? table_.add({.kind = Kind::load,
+                                         .dtype = dtype,
+                                         .index = address(*home, index),
+                                         .guards = guards,
+                                         .buffer = home->buffer})
                            : compute(id, index, guards);
   return answers_[std::move(request)] = term;
 }
@@ -68,24 +75,31 @@ TermId Puller::compute(NodeId id, const Index& index, const std::vector<Size>& g
 }
 
 TermId Puller::pointwise(const Node& node, const Index& index, const std::vector<Size>& guards) {
-  Term term{.kind = node.op == Op::cast ? Kind::cast : Kind::bitcast, .dtype = node.type.dtype, .function = node.function};
+  Term term{
+      .kind = node.op == Op::cast ? Kind::cast : Kind::bitcast, .dtype = node.type.dtype, .function = node.function};
   if (node.op == Op::apply) term.kind = Kind::apply;
   term.operands = map(node.operands, [&](NodeId operand) { return element(operand, index, guards); });
   // As in eager, only a CPU reports an integer division by zero.
   if ((term.applies(ScalarOp::div) || term.applies(ScalarOp::rem)) && !is_float(term.dtype) && !group.place.is_gpu()) {
-    term.operands[1] = table_.add({.kind = Kind::check, .dtype = term.dtype, .operands = {term.operands[1]},
-                                   .function = static_cast<int>(Fault::zero_division), .guards = guards});
+    term.operands[1] = table_.add({.kind = Kind::check,
+                                   .dtype = term.dtype,
+                                   .operands = {term.operands[1]},
+                                   .function = static_cast<int>(Fault::zero_division),
+                                   .guards = guards});
   }
   return table_.add(std::move(term));
 }
 
 TermId Puller::reduction(const Node& node) {
-  Term term{.kind = node.op == Op::scan ? Kind::scan : Kind::reduce, .dtype = node.type.dtype,
-            .operands = {element(node.operands[0], whole_)}, .function = node.function};
+  Term term{.kind = node.op == Op::scan ? Kind::scan : Kind::reduce,
+            .dtype = node.type.dtype,
+            .operands = {element(node.operands[0], whole_)},
+            .function = node.function};
   for (const int axis : node.axes) group.axes[axis].reduced = true;
   if (is_positional(static_cast<ReduceOp>(node.function))) {
     const std::vector<int> reduced = group.axes_where(true);
-    const Size position = dot(map(reduced, [&](int axis) { return whole_[axis]; }), row_major_strides(group.extents(reduced)));
+    const Size position =
+        dot(map(reduced, [&](int axis) { return whole_[axis]; }), row_major_strides(group.extents(reduced)));
     term.operands.push_back(table_.add({.kind = Kind::index, .dtype = DType::i64, .index = position}));
   }
   return table_.add(std::move(term));
@@ -141,7 +155,8 @@ std::optional<Size> Puller::as_index(TermId id, int depth) const {
   const Term& term = group.terms[id];
   if (term.dtype != DType::i64 || depth > kMostTracedDepth) return std::nullopt;
   if (term.kind == Kind::index) return term.index;
-  if (term.kind == Kind::constant && term.constant.integer > -kMostTracedConstant && term.constant.integer < kMostTracedConstant) {
+  if (term.kind == Kind::constant && term.constant.integer > -kMostTracedConstant &&
+      term.constant.integer < kMostTracedConstant) {
     return term.constant.integer;
   }
   const bool adds = term.applies(ScalarOp::add);
@@ -159,12 +174,18 @@ Index Puller::coordinates(const Node& node, int first, const Index& index, const
     const NodeId operand = node.operands[first + axis];
     const TermId term = element(operand, index, guards);
     const std::optional<Size> known = as_index(term, 0);
-    const bool is_whole_axis = graph_[operand].op == Op::iota && !facts_.less(extents[axis], graph_[operand].type.shape[graph_[operand].axes[0]]);
+    const bool is_whole_axis = graph_[operand].op == Op::iota &&
+                               !facts_.less(extents[axis], graph_[operand].type.shape[graph_[operand].axes[0]]);
     if (known && (is_whole_axis || provably_within(*known, extents[axis]))) {
       result.push_back(*known);
     } else {
-      result.push_back(lookup(table_.add({.kind = Kind::check, .dtype = DType::i64, .operands = {term}, .function = static_cast<int>(Fault::index),
-                                          .index = extents[axis], .guards = guards}), extents[axis]));
+      result.push_back(lookup(table_.add({.kind = Kind::check,
+                                          .dtype = DType::i64,
+                                          .operands = {term},
+                                          .function = static_cast<int>(Fault::index),
+                                          .index = extents[axis],
+                                          .guards = guards}),
+                              extents[axis]));
     }
   }
   return result;

@@ -18,8 +18,8 @@ using Index = std::vector<Size>;
 /// operand for, a pointwise op passes the index on, and a node with a home ends in a load.
 class Puller {
  public:
-  Puller(const Graph& graph, const std::vector<std::optional<View>>& homes, const std::vector<Buffer>& buffers, Facts& facts,
-         Place place, const Shape& extents);
+  Puller(const Graph& graph, const std::vector<std::optional<View>>& homes, const std::vector<Buffer>& buffers,
+         Facts& facts, Place place, const Shape& extents);
 
   /// Every point of the group's axes.
   const Index& whole() const { return whole_; }
@@ -45,7 +45,9 @@ class Puller {
     std::vector<Size> guards;
 
     bool operator==(const Request&) const = default;
-    friend std::size_t hash_value(const Request& request) { return hash_all(request.id, request.index, request.guards); }
+    friend std::size_t hash_value(const Request& request) {
+      return hash_all(request.id, request.index, request.guards);
+    }
   };
 
   const Graph& graph_;

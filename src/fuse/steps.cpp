@@ -38,14 +38,21 @@ class StepMaker {
   void make_step(NodeId id) {
     const Node& node = graph_[id];
     if (node.op == Op::call) {
-      LibraryCall call{id, map(node.operands, [&](NodeId operand) { return home(operand); }), {}, static_cast<int>(std::get<std::int64_t>(node.value))};
+      LibraryCall call{id,
+                       map(node.operands, [&](NodeId operand) { return home(operand); }),
+                       {},
+                       static_cast<int>(std::get<std::int64_t>(node.value))};
       for (const NodeId result : users_[id]) {
         call.results.push_back(new_buffer(result, {}));
         homes_[result] = whole(call.results.back());
       }
       result_.steps.emplace_back(std::move(call));
     } else if (node.op == Op::as_strided) {
-      homes_[id] = {home(node.operands[0]).buffer, node.type.shape, {node.sizes.begin(), node.sizes.end() - 1}, node.sizes.back(), false};
+      homes_[id] = {home(node.operands[0]).buffer,
+                    node.type.shape,
+                    {node.sizes.begin(), node.sizes.end() - 1},
+                    node.sizes.back(),
+                    false};
     } else if (node.op == Op::scatter) {
       scatter(id);
     } else if (node.op == Op::concat && count(node.operands) > kMostSelectedPieces) {
@@ -104,22 +111,25 @@ class StepMaker {
     const bool is_seen_outside = std::ranges::any_of(users_[id], [&](NodeId user) {
       return graph_[user].op == Op::materialize && (escapes(user) || std::ranges::any_of(users_[user], escapes));
     });
-    return users_[base].size() == 1 && !is_seen_outside && std::ranges::any_of(graph_.signature.mutations, [&](const Mutation& mutation) {
+    return users_[base].size() == 1 && !is_seen_outside &&
+           std::ranges::any_of(graph_.signature.mutations, [&](const Mutation& mutation) {
              return mutation.input == base && graph_[mutation.value].operands[0] == id;
            });
   }
 
   bool has_strides(NodeId id, const Shape& strides) {
     const Node& node = graph_[id];
-    return std::ranges::all_of(first_integers(count(node.sizes)),
-                               [&](int axis) { return node.type.shape[axis] == 1 || facts_.equal(node.sizes[axis], strides[axis]); });
+    return std::ranges::all_of(first_integers(count(node.sizes)), [&](int axis) {
+      return node.type.shape[axis] == 1 || facts_.equal(node.sizes[axis], strides[axis]);
+    });
   }
 
   /// Gives the node a buffer: that of a user that would only copy it, if there is one.
   View settle(NodeId id, const std::vector<int>& order) {
     NodeId owner = id;
     if (graph_[id].op != Op::materialize) {
-      const auto copier = std::ranges::find_if(users_[id], [&](NodeId user) { return graph_[user].op == Op::materialize; });
+      const auto copier =
+          std::ranges::find_if(users_[id], [&](NodeId user) { return graph_[user].op == Op::materialize; });
       if (copier != users_[id].end()) owner = *copier;
     }
     View view = whole(new_buffer(owner, order));
@@ -145,9 +155,13 @@ class StepMaker {
     result_.steps.emplace_back(tidy_axes(std::move(puller.group), facts_));
   }
 
-  Puller puller_over(NodeId id) { return {graph_, homes_, result_.buffers, facts_, graph_[id].type.place, graph_[id].type.shape}; }
+  Puller puller_over(NodeId id) {
+    return {graph_, homes_, result_.buffers, facts_, graph_[id].type.place, graph_[id].type.shape};
+  }
   bool is_empty(NodeId id) { return facts_.equal(product(graph_[id].type.shape), 0); }
-  View whole(BufferId buffer) const { return {buffer, result_.buffers[buffer].type.shape, result_.buffers[buffer].strides}; }
+  View whole(BufferId buffer) const {
+    return {buffer, result_.buffers[buffer].type.shape, result_.buffers[buffer].strides};
+  }
   const View& home(NodeId id) const { return homes_[id].value(); }
 
   const Graph& graph_;
@@ -162,7 +176,8 @@ std::vector<BufferId> touched(const Step& step, bool writing) {
   std::vector<BufferId> buffers;
   if (const auto* call = std::get_if<LibraryCall>(&step)) {
     if (writing) buffers = call->results;
-    for (int i = 0; i < (writing ? call->written : count(call->operands)); ++i) add_once(buffers, call->operands[i].buffer);
+    for (int i = 0; i < (writing ? call->written : count(call->operands)); ++i)
+      add_once(buffers, call->operands[i].buffer);
     return buffers;
   }
   for (const Access& access : accesses(std::get<Group>(step))) {
@@ -176,15 +191,20 @@ std::vector<BufferId> touched(const Step& step, bool writing) {
 std::vector<BufferId> reads(const Step& step) { return touched(step, false); }
 std::vector<BufferId> writes(const Step& step) { return touched(step, true); }
 
-Steps make_steps(const Graph& graph, std::vector<Buffer> inputs, Facts& facts) { return StepMaker(graph, std::move(inputs), facts).make(); }
+Steps make_steps(const Graph& graph, std::vector<Buffer> inputs, Facts& facts) {
+  return StepMaker(graph, std::move(inputs), facts).make();
+}
 
 std::string to_text(const Steps& steps, const Graph& graph) {
   std::string text;
-  const auto names = [](const std::vector<BufferId>& ids) { return fmt::format("{}", fmt::join(map(ids, [](int id) { return fmt::format("b{}", id); }), ", ")); };
+  const auto names = [](const std::vector<BufferId>& ids) {
+    return fmt::format("{}", fmt::join(map(ids, [](int id) { return fmt::format("b{}", id); }), ", "));
+  };
   for (const Step& step : steps.steps) {
     const auto* call = std::get_if<LibraryCall>(&step);
-    text += call == nullptr ? to_text(std::get<Group>(step))
-                            : fmt::format("{} = {}({})\n", names(call->results), graph.origin(call->node).op, names(reads(step)));
+    text += call == nullptr
+                ? to_text(std::get<Group>(step))
+                : fmt::format("{} = {}({})\n", names(call->results), graph.origin(call->node).op, names(reads(step)));
   }
   return text;
 }

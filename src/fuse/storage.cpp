@@ -32,11 +32,13 @@ struct Cone {
 
   Part total() const {
     Part sum{};
-    for (const auto& [key, part] : parts) sum = {sum.instructions + part.instructions, sum.loaded_bytes + part.loaded_bytes};
+    for (const auto& [key, part] : parts)
+      sum = {sum.instructions + part.instructions, sum.loaded_bytes + part.loaded_bytes};
     return sum;
   }
   int loads() const {
-    return static_cast<int>(std::ranges::count_if(parts, [](const auto& entry) { return entry.second.loaded_bytes > 0; }));
+    return static_cast<int>(
+        std::ranges::count_if(parts, [](const auto& entry) { return entry.second.loaded_bytes > 0; }));
   }
   bool is_too_large() const { return parts.size() > kMostInlinedNodes || loads() > kMostInlinedLoads; }
 };
@@ -51,7 +53,8 @@ struct Demand {
 
 class Chooser {
  public:
-  Chooser(const Graph& graph, Facts& facts) : graph_(graph), facts_(facts), demands_(graph.size()), cones_(graph.size()), stored_(graph.size()) {}
+  Chooser(const Graph& graph, Facts& facts)
+      : graph_(graph), facts_(facts), demands_(graph.size()), cones_(graph.size()), stored_(graph.size()) {}
 
   std::vector<bool> choose() {
     for (NodeId id = graph_.size() - 1; id >= 0; --id) pass_demand_to_operands(id);
@@ -115,8 +118,11 @@ class Chooser {
       cone.reduction_results = std::max(cone.reduction_results, cones_[operand].reduction_results);
     }
     // A thread works out what is the same everywhere once, however many elements it handles.
-    cone.is_uniform = elements(id) == 1 || (node.op != Op::iota && node.op != Op::concat && std::ranges::all_of(node.operands, [&](NodeId operand) { return cones_[operand].is_uniform; }));
-    const int instructions = node.op == Op::apply && !cone.is_uniform ? info(static_cast<ScalarOp>(node.function)).cost : 0;
+    cone.is_uniform = elements(id) == 1 ||
+                      (node.op != Op::iota && node.op != Op::concat &&
+                       std::ranges::all_of(node.operands, [&](NodeId operand) { return cones_[operand].is_uniform; }));
+    const int instructions =
+        node.op == Op::apply && !cone.is_uniform ? info(static_cast<ScalarOp>(node.function)).cost : 0;
     if (node.op != Op::constant) cone.parts[id] = {instructions, 0};
     return cone;
   }
@@ -146,7 +152,10 @@ class Chooser {
   void store(NodeId id) {
     stored_[id] = true;
     const bool is_per_row = graph_[id].op == Op::reduce || follows_reduction(id);
-    cones_[id] = {{{static_cast<std::size_t>(id), {0, elements(id) > 1 ? elements(id) * bytes(graph_[id].type.dtype) : 0}}}, is_per_row ? elements(id) : 0, elements(id) == 1};
+    cones_[id] = {
+        {{static_cast<std::size_t>(id), {0, elements(id) > 1 ? elements(id) * bytes(graph_[id].type.dtype) : 0}}},
+        is_per_row ? elements(id) : 0,
+        elements(id) == 1};
   }
 
   const Graph& graph_;

@@ -53,11 +53,13 @@ void verify(const Graph& graph) {
   const Signature& signature = graph.signature;
   check_symbols(signature.integer_outputs);
   for (const NodeId id : observed_values(graph)) {
-    if (id < 0 || id >= graph.size() || graph[id].op == Op::call) refuse("the output %{} is not a tensor of the graph", id);
+    if (id < 0 || id >= graph.size() || graph[id].op == Op::call)
+      refuse("the output %{} is not a tensor of the graph", id);
   }
   for (const auto& [input, value] : signature.mutations) {
     if (!contains(graph.inputs(), input)) refuse("mutate: %{} is not an input", input);
-    if (std::ranges::count(signature.mutations, input, &Mutation::input) > 1) refuse("mutate: %{} is written twice", input);
+    if (std::ranges::count(signature.mutations, input, &Mutation::input) > 1)
+      refuse("mutate: %{} is written twice", input);
     if (graph[input].type != graph[value].type || graph[input].type.dtype == DType::opaque) {
       refuse("mutate: cannot write {} into {}", to_string(graph[value].type), to_string(graph[input].type));
     }

@@ -27,7 +27,9 @@ Value normal_cdf(DType result, Value x) {
 }
 
 /// (1 + tanh(u)) / 2 is the logistic function of 2u, which does not cancel for negative u.
-Value tanh_cdf(DType result, Value x) { return logistic(result, x * fma(x * x, 4 * kNormalPeak * kGeluCubic, 4 * kNormalPeak)); }
+Value tanh_cdf(DType result, Value x) {
+  return logistic(result, x * fma(x * x, 4 * kNormalPeak * kGeluCubic, 4 * kNormalPeak));
+}
 
 }  // namespace
 

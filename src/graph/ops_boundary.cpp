@@ -23,10 +23,13 @@ Value from_size(Graph& graph, const Size& size, Place place) {
 }
 
 Value iota(Graph& graph, const Shape& shape, int axis, Place place) {
-  return {&graph, graph.add({.op = Op::iota, .type = {DType::i64, shape, place}, .axes = {wrap_axis(axis, count(shape))}})};
+  return {&graph,
+          graph.add({.op = Op::iota, .type = {DType::i64, shape, place}, .axes = {wrap_axis(axis, count(shape))}})};
 }
 
-Value materialize(Value x, const Shape& strides) { return derive(x, x.shape(), {.op = Op::materialize, .sizes = strides}); }
+Value materialize(Value x, const Shape& strides) {
+  return derive(x, x.shape(), {.op = Op::materialize, .sizes = strides});
+}
 
 Value as_strided(Value x, const Shape& shape, const Shape& strides, const Size& offset) {
   const Node& base = (*x.graph)[x.id];
@@ -38,17 +41,25 @@ Value as_strided(Value x, const Shape& shape, const Shape& strides, const Size& 
 
 Value transfer(Value x, Place place) {
   if (x.place() == place) return x;
-  if (const Node& node = (*x.graph)[x.id]; node.op == Op::constant) return full(*x.graph, {x.dtype(), x.shape(), place}, node.value);
+  if (const Node& node = (*x.graph)[x.id]; node.op == Op::constant)
+    return full(*x.graph, {x.dtype(), x.shape(), place}, node.value);
   return {x.graph, x.graph->add({.op = Op::transfer, .type = {x.dtype(), x.shape(), place}, .operands = {x.id}})};
 }
 
 Values call(Graph& graph, int function, const std::string& reason, const Values& operands, const Shape& integers,
             const std::vector<ResultSpec>& results, int written) {
-  const NodeId made = graph.add({.op = Op::call, .type = {DType::opaque}, .operands = ids_of(operands), .function = function,
-                                 .sizes = integers, .value = written, .reason = reason});
+  const NodeId made = graph.add({.op = Op::call,
+                                 .type = {DType::opaque},
+                                 .operands = ids_of(operands),
+                                 .function = function,
+                                 .sizes = integers,
+                                 .value = written,
+                                 .reason = reason});
   Values values;
   for (const auto& [type, strides] : results) {
-    values.push_back({&graph, graph.add({.op = Op::result, .type = type, .operands = {made}, .function = count(values), .sizes = strides})});
+    values.push_back(
+        {&graph,
+         graph.add({.op = Op::result, .type = type, .operands = {made}, .function = count(values), .sizes = strides})});
   }
   return values;
 }

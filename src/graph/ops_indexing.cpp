@@ -32,7 +32,8 @@ Coordinates advanced(Value x, std::vector<MaybeValue> indices, bool wrap_negativ
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (const MaybeValue& given = indices[axis]) {
       Value position = cast(*given, DType::i64);
-      if (wrap_negative) position = where(position < 0, position + from_size(*x.graph, x.extent(axis), x.place()), position);
+      if (wrap_negative)
+        position = where(position < 0, position + from_size(*x.graph, x.extent(axis), x.place()), position);
       Shape aligned = position.shape();
       aligned.insert(aligned.end(), trailing, 1);
       result.along.push_back(broadcast_to(reshape(position, aligned), result.shape));
@@ -45,10 +46,12 @@ Coordinates advanced(Value x, std::vector<MaybeValue> indices, bool wrap_negativ
 }
 
 Coordinates along_axis(Value x, Value indices, int axis) {
-  if (std::max(indices.rank(), 1) != std::max(x.rank(), 1)) refuse("index: expected rank {}, not {}", x.rank(), indices.rank());
+  if (std::max(indices.rank(), 1) != std::max(x.rank(), 1))
+    refuse("index: expected rank {}, not {}", x.rank(), indices.rank());
   Coordinates result{indices.shape(), {}};
   for (int i = 0; i < std::max(x.rank(), 1); ++i) {
-    result.along.push_back(i == wrap_axis(axis, x.rank()) ? cast(indices, DType::i64) : iota(*x.graph, result.shape, i, x.place()));
+    result.along.push_back(i == wrap_axis(axis, x.rank()) ? cast(indices, DType::i64)
+                                                          : iota(*x.graph, result.shape, i, x.place()));
   }
   return result;
 }
@@ -71,13 +74,17 @@ Value scatter(Value x, Coordinates at, Value updates) {
 
 }  // namespace
 
-Value index(Value x, const std::vector<MaybeValue>& indices, bool wrap_negative) { return gather(x, advanced(x, indices, wrap_negative)); }
+Value index(Value x, const std::vector<MaybeValue>& indices, bool wrap_negative) {
+  return gather(x, advanced(x, indices, wrap_negative));
+}
 
 Value index_put(Value x, const std::vector<MaybeValue>& indices, Value updates, bool wrap_negative) {
   return scatter(x, advanced(x, indices, wrap_negative), updates);
 }
 
 Value take_along_axis(Value x, Value indices, int axis) { return gather(x, along_axis(x, indices, axis)); }
-Value put_along_axis(Value x, Value indices, Value updates, int axis) { return scatter(x, along_axis(x, indices, axis), updates); }
+Value put_along_axis(Value x, Value indices, Value updates, int axis) {
+  return scatter(x, along_axis(x, indices, axis), updates);
+}
 
 }  // namespace braze

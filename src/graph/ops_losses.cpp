@@ -13,7 +13,8 @@ Targets weigh(Value target, MaybeValue weight, std::int64_t ignored, DType dtype
   target = cast(target, DType::i64);
   const Value counts = not_equal(target, ignored);
   const Value classes = where(counts, target, 0);
-  return {counts, classes, weight ? where(counts, cast(index(*weight, {classes}, false), dtype), 0) : cast(counts, dtype)};
+  return {counts, classes,
+          weight ? where(counts, cast(index(*weight, {classes}, false), dtype), 0) : cast(counts, dtype)};
 }
 
 }  // namespace
@@ -25,10 +26,12 @@ Loss nll_loss(Value log_probabilities, Value target, MaybeValue weight, Averagin
   const Targets targets = weigh(axis == 0 ? reshape(target, {}) : target, weight, ignored, wide.dtype());
   const Value picked = reshape(take_along_axis(wide, unsqueeze(targets.classes, axis), axis), targets.classes.shape());
   const Value losses = where(targets.counts, -picked * targets.weights, 0);
-  if (averaging == Averaging::none && axis == 1) return {cast(losses, dtype), full(*wide.graph, {dtype, {}, wide.place()}, 0)};
+  if (averaging == Averaging::none && axis == 1)
+    return {cast(losses, dtype), full(*wide.graph, {dtype, {}, wide.place()}, 0)};
   const Axes all = first_integers(losses.rank());
   const Value total_weight = sum(targets.weights, all);
-  return {cast(averaging == Averaging::mean ? sum(losses, all) / total_weight : sum(losses, all), dtype), cast(total_weight, dtype)};
+  return {cast(averaging == Averaging::mean ? sum(losses, all) / total_weight : sum(losses, all), dtype),
+          cast(total_weight, dtype)};
 }
 
 Value nll_loss_backward(Value gradient, const Shape& shape, Value target, MaybeValue weight, Averaging averaging,

@@ -36,13 +36,14 @@ Value integer_power(Value x, Value exponent, int exponent_bits) {
 }  // namespace
 
 Value apply(ScalarOp op, const std::vector<Operand>& operands) {
-  const auto typed = std::find_if(operands.begin() + (op == ScalarOp::select && !operands.empty() ? 1 : 0), operands.end(),
-                                  [](const Operand& operand) { return operand.value.has_value(); });
+  const auto typed = std::find_if(operands.begin() + (op == ScalarOp::select && !operands.empty() ? 1 : 0),
+                                  operands.end(), [](const Operand& operand) { return operand.value.has_value(); });
   const MaybeValue model = typed == operands.end() ? std::nullopt : typed->value;
   if (!model) refuse("{}: no operand is a tensor that gives the dtype", name(op));
   Shape shape;
   for (const Operand& operand : operands) {
-    if (operand.value && operand.value->graph != model->graph) refuse("{}: the operands belong to different graphs", name(op));
+    if (operand.value && operand.value->graph != model->graph)
+      refuse("{}: the operands belong to different graphs", name(op));
     if (operand.value) shape = broadcast_shapes(shape, operand.value->shape());
   }
   Graph& graph = *model->graph;
@@ -55,7 +56,9 @@ Value apply(ScalarOp op, const std::vector<Operand>& operands) {
     own.insert(own.begin(), shape.size() - own.size(), 1);
     return broadcast_to(*operand.value, broadcast_shapes(own, shape)).id;
   });
-  return {&graph, graph.add({.op = Op::apply, .type = {result_dtype(op, type.dtype), shape, type.place}, .operands = ids,
+  return {&graph, graph.add({.op = Op::apply,
+                             .type = {result_dtype(op, type.dtype), shape, type.place},
+                             .operands = ids,
                              .function = static_cast<int>(op)})};
 }
 
@@ -64,7 +67,9 @@ Value bitcast(Value x, DType dtype) { return convert(Op::bitcast, x, dtype); }
 Value widen(Value x) { return is_half(x.dtype()) ? cast(x, DType::f32) : x; }
 
 Value exp_for(DType result, Value x) { return apply(is_half(result) ? ScalarOp::quick_exp : ScalarOp::exp, {x}); }
-Value divide_for(DType result, Operand a, Value b) { return is_half(result) ? a * apply(ScalarOp::quick_reciprocal, {b}) : a / b; }
+Value divide_for(DType result, Operand a, Value b) {
+  return is_half(result) ? a * apply(ScalarOp::quick_reciprocal, {b}) : a / b;
+}
 
 Value is_nan(Value x) { return not_equal(x, x); }
 
@@ -89,12 +94,14 @@ Value floor_divide(Value a, Value b) {
   const Value quotient = (a - rest) / b - correction;
   const Value below = apply(ScalarOp::floor, {quotient});
   const Value whole = where(quotient - below > 0.5, below + 1, below);
-  return cast(where(equal(b, 0), a / b, where(equal(quotient, 0), apply(ScalarOp::copysign, {0, a / b}), whole)), dtype);
+  return cast(where(equal(b, 0), a / b, where(equal(quotient, 0), apply(ScalarOp::copysign, {0, a / b}), whole)),
+              dtype);
 }
 
 Value power(Value x, Operand exponent) {
   if (exponent.value) {
-    return is_float(x.dtype()) ? apply(ScalarOp::pow, {x, exponent}) : integer_power(x, *exponent.value, 8 * bytes(x.dtype()));
+    return is_float(x.dtype()) ? apply(ScalarOp::pow, {x, exponent})
+                               : integer_power(x, *exponent.value, 8 * bytes(x.dtype()));
   }
   const Value wide = widen(x);
   const auto known = [&]() -> Value {
@@ -122,7 +129,8 @@ Value lerp(Value start, Value end, Value weight) {
   weight = widen(weight);
   // Working from the nearer end makes both ends exact.
   const Value near_start = abs(weight) < 0.5;
-  return cast(apply(ScalarOp::fma, {where(near_start, weight, weight - 1), to - from, where(near_start, from, to)}), start.dtype());
+  return cast(apply(ScalarOp::fma, {where(near_start, weight, weight - 1), to - from, where(near_start, from, to)}),
+              start.dtype());
 }
 
 }  // namespace braze

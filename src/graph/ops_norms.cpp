@@ -27,8 +27,8 @@ Value normalize_with(Value x, MaybeValue mean, Value rstd, MaybeValue weight, Ma
   return cast(y, x.dtype());
 }
 
-NormGradients normalize_backward(Value gradient, Value x, const Axes& axes, MaybeValue mean, Value rstd, MaybeValue weight,
-                                 const Shape& affine) {
+NormGradients normalize_backward(Value gradient, Value x, const Axes& axes, MaybeValue mean, Value rstd,
+                                 MaybeValue weight, const Shape& affine) {
   const Value standard = standardize(widen(x), mean, rstd);
   const Value incoming = cast(gradient, standard.dtype());
   const auto weighted = [&](Value value) { return weight ? value * cast(*weight, value.dtype()) : value; };
@@ -46,7 +46,9 @@ NormGradients normalize_backward(Value gradient, Value x, const Axes& axes, Mayb
 
   Value direction = weighted(incoming);
   if (!axes.empty()) {
-    const auto average = [&](Value part) { return sum_over(weighted(part), statistics_only) * (1 / element_count(standard, axes)); };
+    const auto average = [&](Value part) {
+      return sum_over(weighted(part), statistics_only) * (1 / element_count(standard, axes));
+    };
     direction = apply(ScalarOp::fma, {standard, -average(projected), mean ? direction - average(plain) : direction});
   }
   return {cast(direction * cast(rstd, standard.dtype()), x.dtype()), reshape(sum_over(projected, affine_only), affine),

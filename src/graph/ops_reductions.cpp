@@ -14,7 +14,9 @@ Axes sorted_axes(Value x, const Axes& axes) {
   return x.rank() == 0 ? Axes{} : wrapped;
 }
 
-Value to_accumulator(Value x) { return bytes(x.dtype()) >= 4 ? x : cast(x, is_float(x.dtype()) ? DType::f32 : DType::i32); }
+Value to_accumulator(Value x) {
+  return bytes(x.dtype()) >= 4 ? x : cast(x, is_float(x.dtype()) ? DType::f32 : DType::i32);
+}
 
 Value finish(Value reduced, DType dtype, const Axes& axes, bool keep) {
   const Axes dropped = keep ? Axes{} : sorted_axes(reduced, axes);
@@ -54,7 +56,11 @@ Value element_count(Value x, const Axes& axes) {
 
 Value reduce(ReduceOp op, Value x, const Axes& axes, bool keep) {
   const Value wide = to_accumulator(x);
-  Node node{.op = Op::reduce, .type = wide.type(), .operands = {wide.id}, .function = static_cast<int>(op), .axes = sorted_axes(x, axes)};
+  Node node{.op = Op::reduce,
+            .type = wide.type(),
+            .operands = {wide.id},
+            .function = static_cast<int>(op),
+            .axes = sorted_axes(x, axes)};
   for (const int axis : node.axes) node.type.shape[axis] = 1;
   if (is_positional(op)) node.type.dtype = DType::i64;
   return finish({x.graph, x.graph->add(node)}, is_positional(op) ? DType::i64 : x.dtype(), axes, keep);
@@ -69,7 +75,8 @@ Value mean(Value x, const Axes& axes, bool keep) {
 Value variance(Value x, const Axes& axes, double correction, bool keep) {
   const Value wide = widen(x);
   const Value centered = wide - mean(wide, axes, true);
-  return finish(sum(centered * centered, axes, true) / relu(element_count(wide, axes) - correction), x.dtype(), axes, keep);
+  return finish(sum(centered * centered, axes, true) / relu(element_count(wide, axes) - correction), x.dtype(), axes,
+                keep);
 }
 
 Value logsumexp(Value x, const Axes& axes, bool keep) {
@@ -81,7 +88,8 @@ Value scan(ReduceOp op, Value x, int axis) {
   const Axes axes = sorted_axes(x, {axis});
   if (axes.empty()) return x;
   // Eager's CPU scan carries its running value in float64.
-  const Value wide = is_float(x.dtype()) && !is_half(x.dtype()) && !x.place().is_gpu() ? cast(x, DType::f64) : to_accumulator(x);
+  const Value wide =
+      is_float(x.dtype()) && !is_half(x.dtype()) && !x.place().is_gpu() ? cast(x, DType::f64) : to_accumulator(x);
   return cast(derive(wide, x.shape(), {.op = Op::scan, .function = static_cast<int>(op), .axes = axes}), x.dtype());
 }
 
@@ -106,12 +114,15 @@ Value log_softmax_backward(Value gradient, Value y, int axis) {
 }
 
 MaybeValue small_matmul(Value a, Value b) {
-  const auto at_most = [](const Size& size, std::int64_t limit) { return size.is_constant() && size.offset() <= limit; };
+  const auto at_most = [](const Size& size, std::int64_t limit) {
+    return size.is_constant() && size.offset() <= limit;
+  };
   const Size rows = a.extent(-2);
   const Size depth = a.extent(-1);
   const Size columns = b.extent(-1);
   const bool is_matrix_vector = rows == 1 || columns == 1;
-  const bool is_small = at_most(depth, 1) || (rows == 1 && columns == 1) || (is_matrix_vector && at_most(depth, 4 * kSmallSide)) ||
+  const bool is_small = at_most(depth, 1) || (rows == 1 && columns == 1) ||
+                        (is_matrix_vector && at_most(depth, 4 * kSmallSide)) ||
                         (at_most(depth, kSmallSide) && at_most(rows, kSmallSide) && at_most(columns, kSmallSide));
   if (!is_small) return std::nullopt;
   return cast(sum(unsqueeze(widen(a), -1) * unsqueeze(widen(b), -3), {-2}), a.dtype());

@@ -22,7 +22,8 @@ Value with_rank(Value x, int rank) {
 
 int wrap_axis(int axis, int rank) {
   const int limit = std::max(rank, 1);
-  if (axis < -limit || axis >= limit) throw Error(Error::Kind::index, fmt::format("axis {} is out of range for rank {}", axis, rank));
+  if (axis < -limit || axis >= limit)
+    throw Error(Error::Kind::index, fmt::format("axis {} is out of range for rank {}", axis, rank));
   return axis < 0 ? axis + limit : axis;
 }
 
@@ -41,7 +42,8 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
 Value reshape(Value x, Shape shape) {
   if (const auto unknown = std::ranges::find(shape, Size(-1)); unknown != shape.end()) {
     const Size known = -product(shape);
-    if (known == 0 || std::ranges::count(shape, Size(-1)) > 1) refuse("reshape: the -1 in {} could be any size", to_string(shape));
+    if (known == 0 || std::ranges::count(shape, Size(-1)) > 1)
+      refuse("reshape: the -1 in {} could be any size", to_string(shape));
     *unknown = floor_div(product(x.shape()), known);
   }
   return shape == x.shape() ? x : derive(x, shape, {.op = Op::reshape});
@@ -89,12 +91,15 @@ Value concat(const Values& pieces, int axis) {
   Size length = 0;
   for (const Value piece : pieces) length = length + piece.extent(axis);
   const Value first = pieces[0];
-  return derive(first, with_extent(first, axis, length), {.op = Op::concat, .operands = ids_of(pieces), .axes = {wrap_axis(axis, first.rank())}});
+  return derive(first, with_extent(first, axis, length),
+                {.op = Op::concat, .operands = ids_of(pieces), .axes = {wrap_axis(axis, first.rank())}});
 }
 
 Value pad(Value x, int axis, const Size& before, const Size& after, Number fill) {
   const Size extent = x.extent(axis);
-  const auto filler = [&](const Size& amount) { return full(*x.graph, {x.dtype(), with_extent(x, axis, max(amount, 0)), x.place()}, fill); };
+  const auto filler = [&](const Size& amount) {
+    return full(*x.graph, {x.dtype(), with_extent(x, axis, max(amount, 0)), x.place()}, fill);
+  };
   const Value padded = concat({filler(before), x, filler(after)}, axis);
   if (provably_nonnegative(before) && provably_nonnegative(after)) return padded;
   return slice(padded, axis, max(-before, 0), before + extent + after);
@@ -112,7 +117,8 @@ Value tile(Value x, const Shape& repeats) {
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (repeats[axis] == 1) continue;
     const Value copies = unsqueeze(x, axis);
-    x = reshape(broadcast_to(copies, with_extent(copies, axis, repeats[axis])), with_extent(x, axis, x.extent(axis) * repeats[axis]));
+    x = reshape(broadcast_to(copies, with_extent(copies, axis, repeats[axis])),
+                with_extent(x, axis, x.extent(axis) * repeats[axis]));
   }
   return x;
 }
@@ -120,10 +126,13 @@ Value tile(Value x, const Shape& repeats) {
 Value slice_scatter(Value x, Value patch, int axis, const Size& start, const Size& step) {
   axis = wrap_axis(axis, x.rank());
   const Size length = patch.extent(axis);
-  if (step == 1) return concat({slice(x, axis, 0, start), patch, slice(x, axis, start + length, x.extent(axis) - start - length)}, axis);
+  if (step == 1)
+    return concat({slice(x, axis, 0, start), patch, slice(x, axis, start + length, x.extent(axis) - start - length)},
+                  axis);
   // Spread the patch out with gaps, and take it wherever the same spreading of `true` shows.
   const auto spread = [&](Value values) {
-    const Value gapped = reshape(pad(unsqueeze(values, axis + 1), axis + 1, 0, step - 1, 0), with_extent(x, axis, length * step));
+    const Value gapped =
+        reshape(pad(unsqueeze(values, axis + 1), axis + 1, 0, step - 1, 0), with_extent(x, axis, length * step));
     return pad(gapped, axis, start, x.extent(axis) - start - length * step, 0);
   };
   return where(spread(full(*x.graph, {DType::boolean, patch.shape(), x.place()}, 1)), spread(patch), x);

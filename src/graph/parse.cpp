@@ -100,7 +100,8 @@ class Parser {
 
   Size factor(int depth) {
     using Function = Size (*)(const Size&, const Size&);
-    for (const auto& [opening, function] : {std::pair<std::string_view, Function>{"div(", floor_div}, {"min(", min}, {"max(", max}}) {
+    for (const auto& [opening, function] :
+         {std::pair<std::string_view, Function>{"div(", floor_div}, {"min(", min}, {"max(", max}}) {
       if (!accept(opening)) continue;
       const Size left = sum(depth + 1);
       expect(",");
@@ -164,7 +165,8 @@ class Parser {
   Number literal() {
     const std::string_view rest = text_.substr(skip_blanks());
     const std::size_t end = rest.find_first_not_of("-0123456789");
-    const bool is_real = end != std::string_view::npos && std::string_view(".eEin").find(rest[end]) != std::string_view::npos;
+    const bool is_real =
+        end != std::string_view::npos && std::string_view(".eEin").find(rest[end]) != std::string_view::npos;
     return is_real ? Number(integer<double>()) : Number(integer<std::int64_t>());
   }
 
@@ -181,7 +183,8 @@ class Parser {
 
   std::string_view word() {
     skip_blanks();
-    while (at_ < text_.size() && (std::isalnum(static_cast<unsigned char>(text_[at_])) != 0 || text_[at_] == '_')) ++at_;
+    while (at_ < text_.size() && (std::isalnum(static_cast<unsigned char>(text_[at_])) != 0 || text_[at_] == '_'))
+      ++at_;
     if (at_ == token_) refuse("expected a name");
     return text_.substr(token_, at_ - token_);
   }
@@ -197,7 +200,8 @@ class Parser {
   }
 
   std::size_t skip_blanks() {
-    while ((at_ = std::min(text_.find_first_not_of(" \t\r\n", at_), text_.size())) < text_.size() && text_[at_] == '#') {
+    while ((at_ = std::min(text_.find_first_not_of(" \t\r\n", at_), text_.size())) < text_.size() &&
+           text_[at_] == '#') {
       at_ = text_.find_first_of("\r\n", at_);
     }
     return token_ = at_;

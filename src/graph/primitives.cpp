@@ -65,7 +65,8 @@ struct Checker {
   }
 
   void index_operands(int first, const Shape& shape) const {
-    require(count(node.operands) == first + operand(0).rank(), "expected an index for each of {} axes", operand(0).rank());
+    require(count(node.operands) == first + operand(0).rank(), "expected an index for each of {} axes",
+            operand(0).rank());
     for (int i = first; i < count(node.operands); ++i) {
       same_dtype(operand(i).dtype, DType::i64);
       same_shape(operand(i).shape, shape);
@@ -167,7 +168,8 @@ void check_reduce(const Checker& c) {
   for (const int axis : c.node.axes) {
     c.require(c.type.shape[axis] == 1, "the reduced axis {} does not have size 1", axis);
     if (has_identity || c.may_be_less(0, c.operand(0).shape[axis])) continue;
-    c.fail(Error::Kind::index, fmt::format("axis {} of {} is empty, and has no extreme", axis, c.show(c.operand(0).shape)));
+    c.fail(Error::Kind::index,
+           fmt::format("axis {} of {} is empty, and has no extreme", axis, c.show(c.operand(0).shape)));
   }
 }
 
@@ -187,21 +189,26 @@ void check_as_strided(const Checker& c) {
   c.attributes(0, c.type.rank() + 1);
   const Node& base = c.graph[c.node.operands[0]];
   c.require(lives_in_memory(base.op) && count(base.sizes) == base.type.rank(), "its operand has no stated strides");
-  const auto last = [](const Shape& shape, const Shape& strides) { return dot(map(shape, [](const Size& n) { return n - 1; }), strides); };
+  const auto last = [](const Shape& shape, const Shape& strides) {
+    return dot(map(shape, [](const Size& n) { return n - 1; }), strides);
+  };
   if (c.may_equal(product(c.type.shape), 0)) return;
-  const bool inside = c.may_be_less(0, product(base.type.shape)) &&
-                      c.may_be_less(c.node.sizes.back() + last(c.type.shape, c.node.sizes), last(base.type.shape, base.sizes) + 1);
+  const bool inside =
+      c.may_be_less(0, product(base.type.shape)) &&
+      c.may_be_less(c.node.sizes.back() + last(c.type.shape, c.node.sizes), last(base.type.shape, base.sizes) + 1);
   c.require(inside && std::ranges::all_of(c.node.sizes, [&](const Size& size) { return c.may_be_less(-1, size); }),
             "the view reaches outside its operand");
 }
 
 void check_transfer(const Checker& c) {
-  c.require(c.operand(0).rank() == 0 && c.type.rank() == 0 && !c.operand(0).place.is_gpu(), "expected a 0-dim CPU tensor");
+  c.require(c.operand(0).rank() == 0 && c.type.rank() == 0 && !c.operand(0).place.is_gpu(),
+            "expected a 0-dim CPU tensor");
 }
 
 void check_call(const Checker& c) {
   const auto* written = std::get_if<std::int64_t>(&c.node.value);
-  c.require(written != nullptr && *written >= 0 && *written <= count(c.node.operands), "its value does not count operands");
+  c.require(written != nullptr && *written >= 0 && *written <= count(c.node.operands),
+            "its value does not count operands");
 }
 
 void check_result(const Checker& c) {
@@ -255,7 +262,8 @@ void check_operands(const Checker& c) {
     const TensorType& type = c.graph[id].type;
     c.require(takes_opaque || type.dtype != DType::opaque, "only libraries compute on the dtype of %{}", id);
     c.require(op == Op::result || c.graph[id].op != Op::call, "%{} is a call: use its results", id);
-    c.require(crosses_places || type.place == c.type.place, "tensors on {} and {} meet", name(type.place), name(c.type.place));
+    c.require(crosses_places || type.place == c.type.place, "tensors on {} and {} meet", name(type.place),
+              name(c.type.place));
   }
 }
 

@@ -8,9 +8,9 @@ namespace braze {
 enum class Family : std::uint8_t {
   generator,  // computed from its position alone
   pointwise,
-  view,       // reads its operands at other positions
+  view,  // reads its operands at other positions
   reduction,
-  memory,     // lives in a buffer, or names one
+  memory,  // lives in a buffer, or names one
 };
 
 Family family(Op op);

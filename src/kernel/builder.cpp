@@ -12,9 +12,11 @@ bool is_exact_in_half(ScalarOp op) { return op == ScalarOp::add || op == ScalarO
 
 Reg Builder::add(Instruction instruction) {
   const Reg next = count(kernel.code);
-  const bool reads_changing_memory = instruction.code == Code::load && kernel.memories[instruction.memory].use > Memory::Use::updated;
+  const bool reads_changing_memory =
+      instruction.code == Code::load && kernel.memories[instruction.memory].use > Memory::Use::updated;
   if (instruction.code <= Code::load && !reads_changing_memory) {
-    const std::size_t hash = hash_all(instruction.code, instruction.operands, instruction.immediate, instruction.lanes, instruction.memory);
+    const std::size_t hash =
+        hash_all(instruction.code, instruction.operands, instruction.immediate, instruction.lanes, instruction.memory);
     for (auto [entry, end] = seen_.equal_range(hash); entry != end; ++entry) {
       if (kernel.code[entry->second] == instruction) return entry->second;
     }
@@ -68,7 +70,8 @@ Reg Builder::divide_halves(Reg a, Reg b, DType dtype) {
   const auto times = [&](Reg x, Reg y) { return apply(ScalarOp::mul, {x, y}); };
   if (dtype == DType::bf16) {  // the quick reciprocal flushes what is tiny or huge
     const Reg size = apply(ScalarOp::abs, {b});
-    const Reg scale = select(apply(ScalarOp::lt, {size, like(b, 0x1p-100)}), like(b, 0x1p40), select(apply(ScalarOp::lt, {like(b, 0x1p100), size}), like(b, 0x1p-40), like(b, 1)));
+    const Reg scale = select(apply(ScalarOp::lt, {size, like(b, 0x1p-100)}), like(b, 0x1p40),
+                             select(apply(ScalarOp::lt, {like(b, 0x1p100), size}), like(b, 0x1p-40), like(b, 1)));
     b = times(b, scale);
     a = times(a, scale);
   }
@@ -83,9 +86,11 @@ Reg Builder::divide_halves(Reg a, Reg b, DType dtype) {
 Reg Builder::cast(Reg value, DType dtype) {
   const Type from = type(value);
   if (from.dtype == dtype) return value;
-  if (const std::optional<Scalar> scalar = known(value)) return splat(constant(convert(*scalar, from.dtype, dtype), dtype), from.lanes);
+  if (const std::optional<Scalar> scalar = known(value))
+    return splat(constant(convert(*scalar, from.dtype, dtype), dtype), from.lanes);
   // As in eager, 16-bit floats convert by way of float32.
-  if ((is_half(from.dtype) && dtype != DType::f32) || (is_half(dtype) && from.dtype != DType::f32)) return cast(cast(value, DType::f32), dtype);
+  if ((is_half(from.dtype) && dtype != DType::f32) || (is_half(dtype) && from.dtype != DType::f32))
+    return cast(cast(value, DType::f32), dtype);
   const Instruction& source = kernel.code[value];
   if (source.code == Code::cast && is_half(dtype) && type(source.operands[0]).dtype == dtype) return source.operands[0];
   return add({Code::cast, {dtype, from.lanes}, {value}});
@@ -113,17 +118,23 @@ Reg Builder::lanes_of(Reg value, int first, int lanes) {
   return pick({value}, map(first_integers(lanes), [&](int lane) { return first + lane; }));
 }
 
-Reg Builder::splat(Reg value, int lanes) { return type(value).lanes == lanes ? value : pick({value}, std::vector<int>(lanes, 0)); }
+Reg Builder::splat(Reg value, int lanes) {
+  return type(value).lanes == lanes ? value : pick({value}, std::vector<int>(lanes, 0));
+}
 
 Reg Builder::fold_lanes(ScalarOp op, Reg value) {
-  for (int half = type(value).lanes / 2; half > 0; half /= 2) value = apply(op, {lanes_of(value, 0, half), lanes_of(value, half, half)});
+  for (int half = type(value).lanes / 2; half > 0; half /= 2)
+    value = apply(op, {lanes_of(value, 0, half), lanes_of(value, half, half)});
   return value;
 }
 
 Reg Builder::shuffle(Reg value, Reg thread) {
   if (known(value)) return value;
   const std::vector<int> lanes = first_integers(type(value).lanes);
-  return pick(map(lanes, [&](int lane) { return add({Code::shuffle, {type(value).dtype}, {lanes_of(value, lane, 1), thread}}); }), lanes);
+  return pick(
+      map(lanes,
+          [&](int lane) { return add({Code::shuffle, {type(value).dtype}, {lanes_of(value, lane, 1), thread}}); }),
+      lanes);
 }
 
 void Builder::scoped(Instruction opening, const std::function<void(Reg)>& body) {
@@ -133,7 +144,9 @@ void Builder::scoped(Instruction opening, const std::function<void(Reg)>& body) 
   std::erase_if(seen_, [&](const auto& entry) { return entry.second > start; });
 }
 
-void Builder::loop(Reg count, const std::function<void(Reg)>& body) { scoped({Code::loop, type(count), {count}}, body); }
+void Builder::loop(Reg count, const std::function<void(Reg)>& body) {
+  scoped({Code::loop, type(count), {count}}, body);
+}
 
 void Builder::branch(Reg condition, const std::function<void()>& body) {
   if (condition == kNone) body();

@@ -25,7 +25,9 @@ class Builder {
   Reg apply(ScalarOp op, std::vector<Reg> operands);
   Reg cast(Reg value, DType dtype);
   /// In these two, kNone is a condition that always holds.
-  Reg select(Reg condition, Reg a, Reg b) { return condition == kNone ? a : apply(ScalarOp::select, {condition, a, b}); }
+  Reg select(Reg condition, Reg a, Reg b) {
+    return condition == kNone ? a : apply(ScalarOp::select, {condition, a, b});
+  }
   Reg both(Reg a, Reg b);
 
   Reg pick(const std::vector<Reg>& sources, const std::vector<int>& lanes);

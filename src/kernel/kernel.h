@@ -35,10 +35,10 @@ enum class Code : std::uint8_t {
   // index the lanes are consecutive, and on a GPU aligned to their total size. Such a GPU load may
   // reach past the buffer as long as one lane is inside. Lanes that are not read are undefined.
   load,
-  opaque,   // its operand, in a way that stops later stages from reusing what was derived from it
-  shuffle,  // (value, thread): the value of that thread of the warp
+  opaque,        // its operand, in a way that stops later stages from reusing what was derived from it
+  shuffle,       // (value, thread): the value of that thread of the warp
   warp_extreme,  // (value): the `max` or `min`, by `immediate`, of an int32 over the warp
-  get,      // (variable)
+  get,           // (variable)
 
   // From here on, instructions have effects.
   variable,  // (initial value)

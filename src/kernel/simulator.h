@@ -15,6 +15,7 @@ struct SimulatedBuffer {
 /// Runs a GPU kernel a warp at a time, with its blocks in shuffled order. Returns the fault of a trap, or 0.
 /// Throws an InternalError on an access that is out of bounds or misaligned, a read of unwritten memory,
 /// a race, or a barrier that not all threads reach.
-int simulate(const Kernel& kernel, std::int64_t blocks, std::span<const SimulatedBuffer> buffers, std::span<const std::uint64_t> scalars);
+int simulate(const Kernel& kernel, std::int64_t blocks, std::span<const SimulatedBuffer> buffers,
+             std::span<const std::uint64_t> scalars);
 
 }  // namespace braze

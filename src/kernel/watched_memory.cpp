@@ -8,8 +8,13 @@ namespace braze {
 
 using Use = Memory::Use;
 
-WatchedMemory::WatchedMemory(const Memory& memory, std::span<std::byte> storage, std::int64_t first, const Ordered& ordered)
-    : memory_(memory), data_(storage.data()), first_(first), end_(std::ssize(storage) / bytes(memory.dtype)), ordered_(&ordered) {
+WatchedMemory::WatchedMemory(const Memory& memory, std::span<std::byte> storage, std::int64_t first,
+                             const Ordered& ordered)
+    : memory_(memory),
+      data_(storage.data()),
+      first_(first),
+      end_(std::ssize(storage) / bytes(memory.dtype)),
+      ordered_(&ordered) {
   if (memory.use != Use::read && memory.use != Use::scattered) history_.resize(end_);
 }
 
@@ -37,7 +42,8 @@ void WatchedMemory::write(std::int64_t index, Scalar value, const Visitor& write
   std::memcpy(element(index), &bits, bytes(memory_.dtype));
   if (history_.empty()) return;
   for (const Visitor& earlier : {history_[index].writer, history_[index].reader}) {
-    if (earlier.block >= 0 && !(*ordered_)(earlier, writer)) bug("a race: element {} is written while it is in use", index);
+    if (earlier.block >= 0 && !(*ordered_)(earlier, writer))
+      bug("a race: element {} is written while it is in use", index);
   }
   history_[index] = {writer, {}};
 }

@@ -6,7 +6,9 @@ namespace braze {
 namespace {
 
 /// By bits, so that 0.0 and -0.0 stay apart and a NaN equals itself.
-std::int64_t constant_bits(const Node& node) { return node.op == Op::constant ? to_scalar(node.value, node.type.dtype).integer : 0; }
+std::int64_t constant_bits(const Node& node) {
+  return node.op == Op::constant ? to_scalar(node.value, node.type.dtype).integer : 0;
+}
 
 bool same_value(const Node& a, const Node& b) {
   return a.op == b.op && a.operands == b.operands && a.function == b.function && a.type == b.type && a.axes == b.axes &&
@@ -22,7 +24,8 @@ void shorten_casts(const Graph& graph, Node& node) {
   const Node& inner = graph[node.operands[0]];
   if (inner.op != Op::cast) return;
   const DType first = graph[inner.operands[0]].type.dtype;
-  if (is_float(first) && is_float(inner.type.dtype) && bytes(inner.type.dtype) > bytes(first)) node.operands = inner.operands;
+  if (is_float(first) && is_float(inner.type.dtype) && bytes(inner.type.dtype) > bytes(first))
+    node.operands = inner.operands;
 }
 
 Graph merge_equal_values(const Graph& graph) {
@@ -30,8 +33,10 @@ Graph merge_equal_values(const Graph& graph) {
   return rebuild(graph, [&](Graph& result, Node node, NodeId) {
     if (has_identity(node.op)) return result.add(std::move(node));
     shorten_casts(result, node);
-    if ((node.op == Op::cast || node.op == Op::reshape) && result[node.operands[0]].type == node.type) return node.operands[0];
-    const std::size_t hash = hash_all(node.op, node.operands, node.function, node.type.shape, node.axes, node.sizes, constant_bits(node));
+    if ((node.op == Op::cast || node.op == Op::reshape) && result[node.operands[0]].type == node.type)
+      return node.operands[0];
+    const std::size_t hash =
+        hash_all(node.op, node.operands, node.function, node.type.shape, node.axes, node.sizes, constant_bits(node));
     for (auto [entry, end] = seen.equal_range(hash); entry != end; ++entry) {
       if (same_value(result[entry->second], node)) return entry->second;
     }
@@ -48,7 +53,8 @@ Graph drop_dead_values(const Graph& graph) {
     if (!needed[id]) continue;
     for (const NodeId operand : graph[id].operands) needed[operand] = true;
   }
-  return rebuild(graph, [&](Graph& result, Node node, NodeId id) { return needed[id] ? result.add(std::move(node)) : -1; });
+  return rebuild(graph,
+                 [&](Graph& result, Node node, NodeId id) { return needed[id] ? result.add(std::move(node)) : -1; });
 }
 
 }  // namespace

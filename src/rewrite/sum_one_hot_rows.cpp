@@ -13,7 +13,8 @@ bool is_constant_along(const Node& node, int axis) {
 
 /// sum(where(iota == target, value, 0)) is `value` if the target is in range, and else 0.
 MaybeValue sum_of_one_hot(Graph& graph, const Node& sum) {
-  if (sum.op != Op::reduce || sum.function != static_cast<int>(ReduceOp::sum) || sum.axes.size() != 1) return std::nullopt;
+  if (sum.op != Op::reduce || sum.function != static_cast<int>(ReduceOp::sum) || sum.axes.size() != 1)
+    return std::nullopt;
   const int axis = sum.axes[0];
   const Node& summed = graph[sum.operands[0]];
   const Node& select = summed.op == Op::cast ? graph[summed.operands[0]] : summed;
@@ -24,7 +25,8 @@ MaybeValue sum_of_one_hot(Graph& graph, const Node& sum) {
   const Value target{&graph, compared[1]};
   const Value value{&graph, select.operands[1]};
   if (position.op != Op::iota || position.axes[0] != axis || !is_constant_along(graph[target.id], axis) ||
-      !is_constant_along(graph[value.id], axis) || rest.op != Op::constant || to_scalar(rest.value, rest.type.dtype).integer != 0) {
+      !is_constant_along(graph[value.id], axis) || rest.op != Op::constant ||
+      to_scalar(rest.value, rest.type.dtype).integer != 0) {
     return std::nullopt;
   }
   const Value first = slice(target, axis, 0, 1);

@@ -15,8 +15,14 @@ namespace {
 
 // The few numbers of cuda.h that braze needs, so that building it takes no toolkit.
 enum DeviceAttribute : std::uint8_t {
-  kMultiprocessors = 16, kMemoryKilohertz = 36, kMemoryBusBits = 37, kL2Bytes = 38, kThreadsPerMultiprocessor = 39,
-  kMajor = 75, kMinor = 76, kSharedBytesPerBlock = 97,
+  kMultiprocessors = 16,
+  kMemoryKilohertz = 36,
+  kMemoryBusBits = 37,
+  kL2Bytes = 38,
+  kThreadsPerMultiprocessor = 39,
+  kMajor = 75,
+  kMinor = 76,
+  kSharedBytesPerBlock = 97,
 };
 enum FunctionAttribute : std::uint8_t { kMostDynamicShared = 8, kAllowLargeClusters = 14 };
 enum LinkOption : std::uint8_t { kErrorLog = 5, kErrorLogSize = 6 };
@@ -50,7 +56,9 @@ void* driver_symbol(const char* name) {
 
 template <std::size_t Length>
 struct Name {
-  constexpr Name(const char (&text)[Length]) { std::copy_n(text, Length, characters.begin()); }  // NOLINT(*-avoid-c-arrays, google-explicit-constructor)
+  constexpr Name(const char (&text)[Length]) {
+    std::copy_n(text, Length, characters.begin());
+  }  // NOLINT(*-avoid-c-arrays, google-explicit-constructor)
   std::array<char, Length> characters{};
 };
 
@@ -96,10 +104,12 @@ Gpu& open(int ordinal) {
   std::array<char, 128> name{};
   call<"cuDeviceGetName">(name.data(), static_cast<int>(name.size()), handle);
   constexpr double kReachableShare = 0.9;
-  const double bytes_per_us = kReachableShare * 2 * (attribute(kMemoryKilohertz) / 1e3) * (attribute(kMemoryBusBits) / 8.0);
+  const double bytes_per_us =
+      kReachableShare * 2 * (attribute(kMemoryKilohertz) / 1e3) * (attribute(kMemoryBusBits) / 8.0);
   Gpu gpu{nullptr,
-          describe_gpu(name.data(), attribute(kMajor) * 10 + attribute(kMinor), attribute(kMultiprocessors), attribute(kThreadsPerMultiprocessor),
-                       attribute(kSharedBytesPerBlock), attribute(kL2Bytes), bytes_per_us),
+          describe_gpu(name.data(), attribute(kMajor) * 10 + attribute(kMinor), attribute(kMultiprocessors),
+                       attribute(kThreadsPerMultiprocessor), attribute(kSharedBytesPerBlock), attribute(kL2Bytes),
+                       bytes_per_us),
           {}};
   gpu.description.overlaps_launches &= driver_version() >= kFirstDriverToCaptureOverlap;
   call<"cuDevicePrimaryCtxRetain">(&gpu.context, handle);
@@ -129,23 +139,30 @@ class Current {
 
 class LoadedKernel final : public Launchable {
  public:
-  LoadedKernel(int gpu, const std::string& cubin, const std::string& name, Geometry geometry) : gpu_(gpu), context_(open(gpu).context), geometry_(geometry) {
+  LoadedKernel(int gpu, const std::string& cubin, const std::string& name, Geometry geometry)
+      : gpu_(gpu), context_(open(gpu).context), geometry_(geometry) {
     const Current current(context_);
     void* module = nullptr;
     call<"cuModuleLoadData">(&module, cubin.data());
     call<"cuModuleGetFunction">(&function_, module, name.c_str());
-    call<"cuFuncSetAttribute">(function_, static_cast<int>(kMostDynamicShared), static_cast<int>(geometry.shared_bytes));
+    call<"cuFuncSetAttribute">(function_, static_cast<int>(kMostDynamicShared),
+                               static_cast<int>(geometry.shared_bytes));
     if (geometry.cluster > 1) call<"cuFuncSetAttribute">(function_, static_cast<int>(kAllowLargeClusters), 1);
   }
 
   int launch(const LaunchRequest& request) const override {
-    if (request.blocks > std::numeric_limits<std::int32_t>::max()) refuse("a grid of {} blocks is past CUDA's limit", request.blocks);
+    if (request.blocks > std::numeric_limits<std::int32_t>::max())
+      refuse("a grid of {} blocks is past CUDA's limit", request.blocks);
     boost::container::small_vector<void*, 32> pointers;
     for (std::uint64_t& argument : request.arguments.subspan(1)) pointers.push_back(&argument);
     const Current current(context_);
     static constexpr LaunchAttribute kMayStartEarly;
-    const LaunchConfig config{{static_cast<unsigned>(request.blocks), 1, 1}, {static_cast<unsigned>(geometry_.threads), 1, 1},
-                              static_cast<unsigned>(geometry_.shared_bytes), request.host.stream(gpu_), &kMayStartEarly, geometry_.may_start_early ? 1U : 0U};
+    const LaunchConfig config{{static_cast<unsigned>(request.blocks), 1, 1},
+                              {static_cast<unsigned>(geometry_.threads), 1, 1},
+                              static_cast<unsigned>(geometry_.shared_bytes),
+                              request.host.stream(gpu_),
+                              &kMayStartEarly,
+                              geometry_.may_start_early ? 1U : 0U};
     call<"cuLaunchKernelEx">(&config, function_, pointers.data(), static_cast<void**>(nullptr));
     return 0;
   }
@@ -177,7 +194,8 @@ std::string assemble(int gpu, const std::string& ptx) {
   const std::unique_ptr<void, int (*)(void*)> linker(state, try_call<"cuLinkDestroy", void*>);
   void* cubin = nullptr;
   std::size_t size = 0;
-  int status = try_call<"cuLinkAddData_v2">(state, kPtxInput, ptx.c_str(), ptx.size() + 1, "braze", 0U, nullptr, nullptr);
+  int status =
+      try_call<"cuLinkAddData_v2">(state, kPtxInput, ptx.c_str(), ptx.size() + 1, "braze", 0U, nullptr, nullptr);
   if (status == 0) status = try_call<"cuLinkComplete">(state, &cubin, &size);
   if (status != 0) bug("the driver cannot assemble a kernel (error {}): {}", status, log.data());
   return {static_cast<const char*>(cubin), size};
@@ -197,7 +215,8 @@ void* stream_counters(int gpu, void* stream, std::int64_t how_many) {
   void*& counters = state.counters[stream];
   if (counters == nullptr) {
     constexpr std::size_t kSize = kStreamCounters * sizeof(std::int32_t);
-    if (try_call<"cuMemAlloc_v2">(&counters, kSize) != 0) return counters = nullptr;  // the host's allocator may still have room
+    if (try_call<"cuMemAlloc_v2">(&counters, kSize) != 0)
+      return counters = nullptr;  // the host's allocator may still have room
     call<"cuMemsetD8Async">(counters, static_cast<unsigned char>(0), kSize, stream);
   }
   return counters;

@@ -19,25 +19,33 @@ namespace {
 void ask_for_huge_pages(void* data, std::int64_t size) {
   constexpr std::size_t kHugePage = 2 << 20;
   auto left = static_cast<std::size_t>(size);
-  if (left >= 2 * kHugePage && std::align(kHugePage, kHugePage, data, left) != nullptr) madvise(data, left / kHugePage * kHugePage, MADV_HUGEPAGE);
+  if (left >= 2 * kHugePage && std::align(kHugePage, kHugePage, data, left) != nullptr)
+    madvise(data, left / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
 class Executor {
  public:
-  Executor(const Plan& plan, Integers sizes, Host& host) : plan_(plan), sizes_(sizes), host_(host), slots_(plan.slots.size()) {}
+  Executor(const Plan& plan, Integers sizes, Host& host)
+      : plan_(plan), sizes_(sizes), host_(host), slots_(plan.slots.size()) {}
 
   Results run(std::span<Argument> inputs) {
     for (int i = 0; i < count(inputs); ++i) slots_[i] = std::move(inputs[i].tensor);
     for (const auto& step : plan_.steps) std::visit([this](const auto& alternative) { perform(alternative); }, step);
     const Integers integers = range(plan_.integer_outputs);
-    return {map(plan_.outputs, [&](const Plan::View& view) { return view.is_whole ? host_.share(slots_[view.slot]) : make_view(view); }),
-            {integers.begin(), integers.end()}};
+    return {
+        map(plan_.outputs,
+            [&](const Plan::View& view) { return view.is_whole ? host_.share(slots_[view.slot]) : make_view(view); }),
+        {integers.begin(), integers.end()}};
   }
 
  private:
   Integers range(Plan::Range range) const { return sizes_.subspan(range.first, range.length); }
-  Layout layout(const Plan::View& view) const { return {view.dtype, view.place, range({view.first, view.rank}), range({view.first + view.rank, view.rank})}; }
-  Tensor make_view(const Plan::View& view) { return host_.view(slots_[view.slot], layout(view), sizes_[view.first + 2 * view.rank]); }
+  Layout layout(const Plan::View& view) const {
+    return {view.dtype, view.place, range({view.first, view.rank}), range({view.first + view.rank, view.rank})};
+  }
+  Tensor make_view(const Plan::View& view) {
+    return host_.view(slots_[view.slot], layout(view), sizes_[view.first + 2 * view.rank]);
+  }
 
   void perform(const Plan::Allocate& step) {
     const Layout wanted = layout(plan_.slots[step.slot]);
@@ -50,10 +58,12 @@ class Executor {
   void perform(const Plan::Call& step) {
     boost::container::small_vector<Tensor, 4> views(step.operands.size());
     boost::container::small_vector<const Tensor*, 4> operands;
-    for (const Plan::View& view : step.operands) operands.push_back(view.is_whole ? &slots_[view.slot] : &(views[operands.size()] = make_view(view)));
+    for (const Plan::View& view : step.operands)
+      operands.push_back(view.is_whole ? &slots_[view.slot] : &(views[operands.size()] = make_view(view)));
     boost::container::small_vector<Layout, 4> expected;
     for (const int slot : step.results) expected.push_back(layout(plan_.slots[slot]));
-    std::vector<Tensor> results = host_.call(step.function, {operands.data(), operands.size()}, range(step.integers), {expected.data(), expected.size()});
+    std::vector<Tensor> results = host_.call(step.function, {operands.data(), operands.size()}, range(step.integers),
+                                             {expected.data(), expected.size()});
     for (int i = 0; i < count(step.results); ++i) slots_[step.results[i]] = std::move(results.at(i));
     counters.library_calls.fetch_add(1, std::memory_order_relaxed);
   }
@@ -61,9 +71,11 @@ class Executor {
   /// Zeroed counters that belong to this launch alone.
   void* counters_for(const Plan::Run& step, Tensor& owner) {
     const std::array<std::int64_t, 2> shape_and_stride{sizes_[step.counters], 1};
-    const Layout wanted{DType::i32, step.place, std::span(shape_and_stride).first(1), std::span(shape_and_stride).last(1)};
+    const Layout wanted{DType::i32, step.place, std::span(shape_and_stride).first(1),
+                        std::span(shape_and_stride).last(1)};
     const int gpu = step.place.gpu;
-    if (void* resident = step.place.is_gpu() ? cuda::stream_counters(gpu, host_.stream(gpu), wanted.shape[0]) : nullptr) return resident;
+    if (void* resident = step.place.is_gpu() ? cuda::stream_counters(gpu, host_.stream(gpu), wanted.shape[0]) : nullptr)
+      return resident;
     owner = host_.allocate(wanted);
     if (step.place.is_gpu()) cuda::zero(gpu, host_.stream(gpu), owner.data, span_bytes(wanted));
     else std::memset(owner.data, 0, span_bytes(wanted));
@@ -74,7 +86,8 @@ class Executor {
     Tensor counter_owner;
     boost::container::small_vector<std::uint64_t, 32> arguments{0};
     for (const int slot : step.slots) {
-      const auto address = reinterpret_cast<std::uintptr_t>(slot == Plan::kCounterSlot ? counters_for(step, counter_owner) : slots_[slot].data);
+      const auto address = reinterpret_cast<std::uintptr_t>(
+          slot == Plan::kCounterSlot ? counters_for(step, counter_owner) : slots_[slot].data);
       arguments.push_back(step.rounds_pointers ? address / kGranule * kGranule : address);
     }
     for (const auto& [size, slot] : step.scalars) {
@@ -85,13 +98,16 @@ class Executor {
     }
     const auto memory = [&](int i) {
       const int slot = step.slots[i];
-      if (slot == Plan::kCounterSlot) return std::span(static_cast<std::byte*>(counter_owner.data), sizes_[step.counters] * sizeof(std::int32_t));
+      if (slot == Plan::kCounterSlot)
+        return std::span(static_cast<std::byte*>(counter_owner.data), sizes_[step.counters] * sizeof(std::int32_t));
       return std::span(static_cast<std::byte*>(slots_[slot].data), span_bytes(layout(plan_.slots[slot])));
     };
-    const int fault = step.kernel->launch({host_, sizes_[step.blocks], step.blocks_per_task, {arguments.data(), arguments.size()}, std::cref(memory)});
+    const int fault = step.kernel->launch(
+        {host_, sizes_[step.blocks], step.blocks_per_task, {arguments.data(), arguments.size()}, std::cref(memory)});
     counters.kernel_launches.fetch_add(1, std::memory_order_relaxed);
     if (fault == static_cast<int>(Fault::index)) throw Error(Error::Kind::index, "index out of range in " + step.name);
-    if (fault != 0) throw Error(Error::Kind::zero_division, "ZeroDivisionError: integer division by zero in " + step.name);
+    if (fault != 0)
+      throw Error(Error::Kind::zero_division, "ZeroDivisionError: integer division by zero in " + step.name);
   }
 
   const Plan& plan_;
@@ -102,7 +118,9 @@ class Executor {
 
 }  // namespace
 
-Results execute(const Plan& plan, Integers sizes, Host& host, std::span<Argument> inputs) { return Executor(plan, sizes, host).run(inputs); }
+Results execute(const Plan& plan, Integers sizes, Host& host, std::span<Argument> inputs) {
+  return Executor(plan, sizes, host).run(inputs);
+}
 
 std::int64_t span_bytes(const Layout& layout) {
   std::int64_t last = 0;

@@ -1,5 +1,6 @@
 // A scan with few rows cannot fill a GPU, since each row is serial. It is cut into chunks: one kernel
 // totals them, one scans the totals, and the last scans each chunk on top of its predecessors' total.
+#include "base/integers.h"
 #include "fuse/axes.h"
 #include "schedule/gpu_tiling.h"
 #include "schedule/skeletons.h"
@@ -19,18 +20,20 @@ std::optional<std::int64_t> chunk_length(const Group& group, const Size& length,
   const Size rows = product(group.extents(group.axes_where(false)));
   if (group.axes.back().reduced) {
     const std::int64_t chunk = 64LL * device.block_threads;
-    return facts.less(rows * 3, device.cores * 2) && facts.less(8 * chunk, length) ? std::optional(chunk) : std::nullopt;
+    return facts.less(rows * 3, device.cores * 2) && facts.less(8 * chunk, length) ? std::optional(chunk)
+                                                                                   : std::nullopt;
   }
   const std::int64_t threads = static_cast<std::int64_t>(device.cores) * device.core_threads;
   const int lanes = choose_lanes(group, facts, false).count;
   if (!facts.less(rows * 8, threads * lanes) || !facts.less(8 * kLeastColumnChunk, length)) return std::nullopt;
   const std::int64_t filling = facts.ceiling(length) * facts.ceiling(rows) / (threads * lanes);
-  return std::bit_ceil(static_cast<std::uint64_t>(std::max<std::int64_t>(filling, kLeastColumnChunk)));
+  return std::max(power_above(filling), kLeastColumnChunk);
 }
 
 }  // namespace
 
-std::optional<std::vector<Group>> scan_in_chunks(const Group& group, std::vector<Buffer>& buffers, const Device& device, Facts& facts) {
+std::optional<std::vector<Group>> scan_in_chunks(const Group& group, std::vector<Buffer>& buffers, const Device& device,
+                                                 Facts& facts) {
   const std::optional<TermId> scan_id = find_scan(group);
   if (!scan_id || !device.is_gpu || group.end) return std::nullopt;
   const Term& scan = group.terms[*scan_id];
@@ -48,7 +51,8 @@ std::optional<std::vector<Group>> scan_in_chunks(const Group& group, std::vector
   };
   Group totals = in_chunks(totalled);
   std::vector<int> order = totals.axes_where(false);
-  if (facts.less(kMostChunksInColumns, totalled)) std::ranges::stable_partition(order, [&](int other) { return other != axis; });
+  if (facts.less(kMostChunksInColumns, totalled))
+    std::ranges::stable_partition(order, [&](int other) { return other != axis; });
   const Shape strides = row_major_strides(totals.extents(order));
   const auto place = [&](const Group& of) { return dot(map(order, [&](int i) { return of.position(i); }), strides); };
   const auto scratch = [&] {
@@ -60,21 +64,31 @@ std::optional<std::vector<Group>> scan_in_chunks(const Group& group, std::vector
   totals.stores = {{each_total, place(totals), find_scan(totals).value()}};
   totals.terms[totals.stores[0].value].kind = Kind::reduce;
 
-  Group running{group.place, totals.axes, {{.kind = Kind::load, .dtype = scan.dtype, .index = place(totals), .buffer = each_total}, scan}, {{running_total, place(totals), 1}}, {}};
+  Group running{group.place,
+                totals.axes,
+                {{.kind = Kind::load, .dtype = scan.dtype, .index = place(totals), .buffer = each_total}, scan},
+                {{running_total, place(totals), 1}},
+                {}};
   running.terms[1].operands = {0};
   running.axes[axis].reduced = true;
   running.axes[axis + 1].extent = 1;
 
   const Group split = in_chunks(totalled + 1);
-  Group last{group.place, split.axes, {}, {}, {}, length - split.position(axis) * *chunk - split.position(axis + 1) - 1};
+  Group last{group.place, split.axes, {},
+             {},          {},         length - split.position(axis) * *chunk - split.position(axis + 1) - 1};
   TermTable table(last);
   copy_body(split, split.positions(), last, table, [&](Term& term, TermId) -> std::optional<TermId> {
     if (term.kind != Kind::scan) return std::nullopt;
     const auto op = static_cast<ReduceOp>(scan.function);
     const Size previous = last.position(axis) - 1;
-    const TermId loaded = table.add({.kind = Kind::load, .dtype = scan.dtype, .index = substitute_variable(place(last), axis, previous), .guards = {previous}, .buffer = running_total});
-    const TermId before = table.apply(ScalarOp::select, {table.add({.kind = Kind::test, .dtype = DType::boolean, .index = previous}), loaded,
-                                                         table.add({.dtype = scan.dtype, .constant = identity(op, scan.dtype)})});
+    const TermId loaded = table.add({.kind = Kind::load,
+                                     .dtype = scan.dtype,
+                                     .index = substitute_variable(place(last), axis, previous),
+                                     .guards = {previous},
+                                     .buffer = running_total});
+    const TermId before =
+        table.apply(ScalarOp::select, {table.add({.kind = Kind::test, .dtype = DType::boolean, .index = previous}),
+                                       loaded, table.add({.dtype = scan.dtype, .constant = identity(op, scan.dtype)})});
     return table.apply(combiner(op), {before, table.add(term)});
   });
   return std::vector{tidy_axes(without_unused_terms(totals), facts), tidy_axes(running, facts), last};

@@ -25,8 +25,10 @@ double traffic(const Group& group, const Device& device, Facts& facts) {
   std::map<std::pair<BufferId, bool>, double> moved;
   for (const Access& access : accesses(group)) {
     double bytes = footprint(group, access, facts);
-    if (inner > 0 && bytes > static_cast<double>(device.cache_bytes) / device.cores && !(can_transpose && transposed_axis(group, access, facts))) {
-      const bool has_other_run = std::ranges::any_of(first_integers(inner), [&](int axis) { return stride_of(access.address, axis) == Size(1); });
+    if (inner > 0 && bytes > static_cast<double>(device.cache_bytes) / device.cores &&
+        !(can_transpose && transposed_axis(group, access, facts))) {
+      const bool has_other_run = std::ranges::any_of(
+          first_integers(inner), [&](int axis) { return stride_of(access.address, axis) == Size(1); });
       if (has_other_run && depends_on(access.address, inner)) bytes *= kScatteredPenalty;
     }
     // Several reads of one buffer mostly meet in the cache.

@@ -20,18 +20,25 @@ int native_lanes(const Group& group, const Device& device) {
 class CpuSkeleton {
  public:
   explicit CpuSkeleton(Lowering& l)
-      : l_(l), b_(l.b), group_(l.group), phases_(make_phases(l.group, false)), kept_(group_.axes_where(false)), reduced_(group_.axes_where(true)) {
+      : l_(l),
+        b_(l.b),
+        group_(l.group),
+        phases_(make_phases(l.group, false)),
+        kept_(group_.axes_where(false)),
+        reduced_(group_.axes_where(true)) {
     choose_lanes();
     choose_parts();
   }
 
   Launch build(ColumnPartials& partials) {
-    const Walk rows(group_, kept_, along_rows_ ? Lanes{} : Lanes{lanes_, reduced_.empty() ? Lanes::Fit::flat : Lanes::Fit::along});
+    const Walk rows(group_, kept_,
+                    along_rows_ ? Lanes{} : Lanes{lanes_, reduced_.empty() ? Lanes::Fit::flat : Lanes::Fit::along});
     const bool sums_columns = phases_.column_sums > 0;
     const Size rows_each = sums_columns ? max(ceil_div(rows.packs(), 2 * l_.device.cores), kLeastSummedRows) : 1;
     tiles_ = ceil_div(rows.packs(), rows_each);
     // Column tiles of one part are neighbours in memory, and so are the parts of one row.
-    const std::vector<Size> digits = along_rows_ ? unflatten(l_.block(tiles_ * parts_), Shape{tiles_, parts_}) : unflatten(l_.block(tiles_ * parts_), Shape{parts_, tiles_});
+    const std::vector<Size> digits = along_rows_ ? unflatten(l_.block(tiles_ * parts_), Shape{tiles_, parts_})
+                                                 : unflatten(l_.block(tiles_ * parts_), Shape{parts_, tiles_});
     tile_ = l_.bind(l_.emit(digits[along_rows_ ? 0 : 1]), tiles_);
     part_ = l_.bind(l_.emit(digits[along_rows_ ? 1 : 0]), parts_);
     if (sums_columns) start_column_sums(partials);
@@ -41,8 +48,10 @@ class CpuSkeleton {
       run_row(row);
     });
     const bool is_pointwise = !group_.has(Term::Kind::reduce) && !group_.has(Term::Kind::scan);
-    Launch launch = l_.finish(tiles_ * parts_, fmt::format("{}, {} x {} elements at a time{}", is_pointwise ? "pointwise" : (along_rows_ ? "rows" : "columns"),
-                                                           unroll_, lanes_, sums_columns ? ", with column sums" : ""));
+    Launch launch =
+        l_.finish(tiles_ * parts_, fmt::format("{}, {} x {} elements at a time{}",
+                                               is_pointwise ? "pointwise" : (along_rows_ ? "rows" : "columns"), unroll_,
+                                               lanes_, sums_columns ? ", with column sums" : ""));
     launch.blocks_per_task = sums_columns ? 1 : std::max<std::int64_t>(1, l_.device.task_bytes / block_bytes_);
     return launch;
   }
@@ -57,10 +66,13 @@ class CpuSkeleton {
     unroll_ = std::clamp(static_cast<int>(std::bit_floor(kMostUnrolledTerms / group_.terms.size())), 1, kVectorsAtOnce);
     along_rows_ = !group_.axes.empty() && group_.axes.back().reduced;
     // Rows that would leave most lanes idle are taken several at a time instead.
-    if (along_rows_ && !kept_.empty() && phases_.column_sums == 0 && most({reduced_.back()}) <= native / 4) along_rows_ = false;
-    const std::int64_t extent = along_rows_ ? most({reduced_.back()}) : most(reduced_.empty() ? kept_ : std::vector{kept_.back()});
+    if (along_rows_ && !kept_.empty() && phases_.column_sums == 0 && most({reduced_.back()}) <= native / 4)
+      along_rows_ = false;
+    const std::int64_t extent =
+        along_rows_ ? most({reduced_.back()}) : most(reduced_.empty() ? kept_ : std::vector{kept_.back()});
     const bool is_consecutive = !along_rows_ && (reduced_.empty() || !group_.axes.back().reduced);
-    lanes_ = static_cast<int>(std::min<std::uint64_t>(std::bit_ceil(static_cast<std::uint64_t>(extent)), native * (is_consecutive && !reduced_.empty() ? unroll_ : 1)));
+    lanes_ = static_cast<int>(std::min<std::uint64_t>(std::bit_ceil(static_cast<std::uint64_t>(extent)),
+                                                      native * (is_consecutive && !reduced_.empty() ? unroll_ : 1)));
     if (find_scan(group_)) unroll_ = 1;
     else if (!along_rows_) unroll_ = std::min(unroll_, 2);
   }
@@ -72,9 +84,11 @@ class CpuSkeleton {
     const std::int64_t row_bytes = point_bytes * (along_rows_ ? 1LL : lanes_);
     block_bytes_ = row_bytes * most(reduced_);
     if (reduced_.empty() || phases_.sweeps.size() > 1 || phases_.column_sums > 0 || find_scan(group_)) return;
-    const bool has_enough_rows = along_rows_ && !phases_.sweeps[0].reductions.empty() && !l_.facts.less(product(group_.extents(kept_)), 2 * l_.device.cores);
+    const bool has_enough_rows = along_rows_ && !phases_.sweeps[0].reductions.empty() &&
+                                 !l_.facts.less(product(group_.extents(kept_)), 2 * l_.device.cores);
     if (has_enough_rows) return;
-    const std::int64_t step = reduced_.size() == 1 ? static_cast<std::int64_t>(unroll_) * (along_rows_ ? lanes_ : 1) : 1;
+    const std::int64_t step =
+        reduced_.size() == 1 ? static_cast<std::int64_t>(unroll_) * (along_rows_ ? lanes_ : 1) : 1;
     const std::int64_t slice_bytes = row_bytes * most({reduced_.begin() + 1, reduced_.end()});
     // A column tile is a narrow strip, whose pages and cache lines are best shared with the next tile soon.
     const std::int64_t part_bytes = along_rows_ ? l_.device.task_bytes : l_.device.task_bytes / 8;
@@ -95,10 +109,14 @@ class CpuSkeleton {
       prepare_row(l_, sweep, row);
       if (const std::optional<TermId> scan = find_scan(group_)) {
         const Term& term = group_.terms[*scan];
-        carry_ = b_.variable(b_.splat(b_.constant(identity(static_cast<ReduceOp>(term.function), term.dtype), term.dtype), row.lanes));
+        carry_ = b_.variable(
+            b_.splat(b_.constant(identity(static_cast<ReduceOp>(term.function), term.dtype), term.dtype), row.lanes));
       }
-      States states = nest(sweep.reductions, within(row), 0, [&](std::span<Pack> packs, const States& carried) { return step(sweep, packs, carried); });
-      if (along_rows_) states = merge_each(b_, sweep.reductions, {states}, [&](ScalarOp op, Reg value) { return b_.fold_lanes(op, b_.splat(value, lanes_)); });
+      States states = nest(sweep.reductions, within(row), 0,
+                           [&](std::span<Pack> packs, const States& carried) { return step(sweep, packs, carried); });
+      if (along_rows_)
+        states = merge_each(b_, sweep.reductions, {states},
+                            [&](ScalarOp op, Reg value) { return b_.fold_lanes(op, b_.splat(value, lanes_)); });
       if (parts_ != 1 && !sweep.reductions.empty()) return finish_across_parts(sweep.reductions, states, row);
       finish_reductions(l_, sweep.reductions, states, row);
     }
@@ -151,7 +169,8 @@ class CpuSkeleton {
     if (const std::optional<TermId> id = find_scan(group_)) {
       const Term& scan = group_.terms[*id];
       const Reg input = scan_input(l_, scan, packs[0]);
-      const Reg result = b_.apply(combiner(static_cast<ReduceOp>(scan.function)), {b_.get(carry_), along_rows_ ? scan_lanes(b_, scan, input) : input});
+      const Reg result = b_.apply(combiner(static_cast<ReduceOp>(scan.function)),
+                                  {b_.get(carry_), along_rows_ ? scan_lanes(b_, scan, input) : input});
       b_.set(carry_, along_rows_ ? b_.lanes_of(result, lanes_ - 1, 1) : result);
       packs[0].values[*id] = result;
     }
@@ -159,7 +178,8 @@ class CpuSkeleton {
     for (const TermId id : sweep.column_sums) {
       for (Pack& pack : packs) {
         const Reg sum = l_.load(column_sums_[id], column_place(pack), pack.conditions, lanes_);
-        l_.store(column_sums_[id], column_place(pack), pack.conditions, b_.apply(ScalarOp::add, {sum, l_.value(group_.terms[id].operands[0], pack)}));
+        l_.store(column_sums_[id], column_place(pack), pack.conditions,
+                 b_.apply(ScalarOp::add, {sum, l_.value(group_.terms[id].operands[0], pack)}));
       }
     }
     return states;
@@ -167,7 +187,8 @@ class CpuSkeleton {
 
   Size column_place(const Pack& pack) const {
     const Shape extents = group_.extents(reduced_);
-    return tile_ * product(extents) + dot(map(reduced_, [&](int axis) { return pack.at[axis]; }), row_major_strides(extents));
+    return tile_ * product(extents) +
+           dot(map(reduced_, [&](int axis) { return pack.at[axis]; }), row_major_strides(extents));
   }
 
   void start_column_sums(ColumnPartials& partials) {
@@ -175,9 +196,11 @@ class CpuSkeleton {
     for (const Sweep& sweep : phases_.sweeps) {
       for (const TermId id : sweep.column_sums) {
         const DType dtype = group_.terms[id].dtype;
-        std::tie(partials.buffers[id], column_sums_[id]) = l_.scratch(dtype, tiles_ * product(group_.extents(reduced_)), Memory::Use::exchanged);
+        std::tie(partials.buffers[id], column_sums_[id]) =
+            l_.scratch(dtype, tiles_ * product(group_.extents(reduced_)), Memory::Use::exchanged);
         nest({}, origin_of(group_), 0, [&](std::span<Pack> packs, const States&) {
-          for (const Pack& pack : packs) l_.store(column_sums_[id], column_place(pack), pack.conditions, b_.splat(b_.number(0, dtype), lanes_));
+          for (const Pack& pack : packs)
+            l_.store(column_sums_[id], column_place(pack), pack.conditions, b_.splat(b_.number(0, dtype), lanes_));
           return States{};
         });
       }
@@ -213,7 +236,8 @@ Group sweep_last_axis(const Group& group, const Device& device, Facts& facts) {
   Group swept = group;
   if (group.axes.empty() || !group.axes_where(true).empty()) return swept;
   // A very short last axis stays, and the lanes run flat through all the axes.
-  swept.axes.back().reduced = group.axes.size() == 1 || facts.ceiling(group.axes.back().extent) > native_lanes(group, device) / 4;
+  swept.axes.back().reduced =
+      group.axes.size() == 1 || facts.ceiling(group.axes.back().extent) > native_lanes(group, device) / 4;
   return swept;
 }
 

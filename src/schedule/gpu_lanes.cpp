@@ -1,7 +1,7 @@
 #include <numeric>
 
+#include "base/integers.h"
 #include "schedule/gpu_tiling.h"
-#include "schedule/tuned.h"
 
 namespace braze {
 namespace {
@@ -56,7 +56,8 @@ Group with_known_alignment(const Group& group, Facts& facts) {
     for_each_atom(size, [&](const Atom& atom) {
       if (atom.kind != Atom::Kind::symbol) return;
       for (int divisor = lanes; divisor >= std::max(2, lanes / 2); divisor /= 2) {
-        if (!multiples.contains(atom.id) && facts.divisible(Size::symbol(atom.id), divisor)) multiples[atom.id] = divisor;
+        if (!multiples.contains(atom.id) && facts.divisible(Size::symbol(atom.id), divisor))
+          multiples[atom.id] = divisor;
       }
     });
   };
@@ -83,36 +84,40 @@ Group with_known_alignment(const Group& group, Facts& facts) {
 Lanes choose_lanes(const Group& group, Facts& facts, bool may_shift) {
   const int inner = count(group.axes) - 1;
   const std::vector<Access> major = inner < 0 ? std::vector<Access>{} : streams(group, facts);
-  const auto anchor = std::ranges::find_if(major, [&](const Access& access) { return stride_of(access.address, inner) == Size(1); });
+  const auto anchor =
+      std::ranges::find_if(major, [&](const Access& access) { return stride_of(access.address, inner) == Size(1); });
   if (anchor == major.end()) return {};
   const std::int64_t extent = facts.ceiling(group.axes[inner].extent);
-  const int full = tuned("LANES", full_lanes(major));
-  const int most = static_cast<int>(std::min<std::int64_t>(full, std::bit_ceil(static_cast<std::uint64_t>(extent))));
-  const int aligned = static_cast<int>(std::gcd(common_factor(substitute_variable(anchor->address, inner, 0)), most));
-  const bool can_shift = may_shift && lookups_in(anchor->address).empty();
-  const bool has_weights = std::ranges::count_if(accesses(group), [&](const Access& access) { return depends_on(access.address, inner); }) > count(major);
-  const int window_packs = tuned("WINDOW", kLeastWindowPacks);
-  if (aligned == full || (aligned * bytes(anchor->dtype) >= kWideEnough && (!can_shift || extent < 64LL * full || has_weights))) return {aligned};
-  if (can_shift && inner > 0 && group.axes_where(true).empty() && anchor->is_store) {
+  const int full = full_lanes(major);
+  const auto aligned = static_cast<int>(
+      std::gcd(common_factor(substitute_variable(anchor->address, inner, 0)), std::min(full, power_above(extent))));
+  if (aligned == full || !may_shift || !lookups_in(anchor->address).empty()) return {aligned};
+
+  const std::vector<Access> all = accesses(group);
+  const auto moves_along_row = [&](const Access& access) { return depends_on(access.address, inner); };
+  const bool has_weights = std::ranges::count_if(all, moves_along_row) > count(major);
+  const bool is_long = extent >= kLeastLongRowPacks * full;
+  if (aligned * bytes(anchor->dtype) >= kWideEnough && (!is_long || has_weights)) return {aligned};
+
+  const bool suits_window = extent >= kLeastWindowPacks * full;
+  if (inner > 0 && group.axes_where(true).empty() && anchor->is_store && anchor->address == group.dense_position()) {
     // Flat lanes have no edges, but some span two rows, so what is constant along a row is no longer a scalar.
-    const bool is_dense = anchor->address == dot(group.positions(), row_major_strides(group.extents(first_integers(inner + 1))));
-    const bool has_other_layouts = std::ranges::any_of(major, [&](const Access& access) { return varies(access.address - anchor->address); });
-    const bool has_row_values = std::ranges::any_of(accesses(group), [&](const Access& access) { return varies(access.address) && !depends_on(access.address, inner); });
-    const int most_packs = has_other_layouts ? window_packs : tuned("FLATP", kLeastLongRowPacks);
-    if (is_dense && (extent < static_cast<std::int64_t>(most_packs) * full || (!has_row_values && !has_other_layouts))) return {full, Lanes::Fit::flat};
+    const bool has_other_layouts =
+        std::ranges::any_of(major, [&](const Access& access) { return varies(access.address - anchor->address); });
+    const bool has_row_values = std::ranges::any_of(
+        all, [&](const Access& access) { return varies(access.address) && !moves_along_row(access); });
+    if (has_other_layouts ? !suits_window : !(is_long && has_row_values)) return {full, Lanes::Fit::flat};
   }
-  if (can_shift && extent >= static_cast<std::int64_t>(window_packs) * full) return {full, Lanes::Fit::window, anchor->address};
-  return {aligned};
+  return suits_window ? Lanes{full, Lanes::Fit::window, anchor->address} : Lanes{aligned};
 }
 
 int packs_in_flight(const Group& group, int lanes, Facts& facts) {
   int loaded = 0;
   for (const Access& access : major_accesses(group, facts)) loaded += access.is_store ? 0 : bytes(access.dtype);
-  const auto packs = static_cast<unsigned>(tuned("FLIGHT", kBytesInFlight) / (std::max(loaded, 2) * lanes));
   // A long body is bound by its arithmetic, and unrolling it only makes it slower to compile.
   constexpr int kMostUnrolledTerms = 4096;
-  const auto affordable = static_cast<unsigned>(kMostUnrolledTerms / (count(group.terms) * lanes));
-  return std::clamp(static_cast<int>(std::bit_floor(std::min(packs, affordable))), 1, kMostPacksInFlight);
+  return power_below(std::min({kBytesInFlight / (std::max(loaded, 2) * lanes),
+                               kMostUnrolledTerms / (count(group.terms) * lanes), kMostPacksInFlight}));
 }
 
 }  // namespace braze

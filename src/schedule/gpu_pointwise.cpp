@@ -3,20 +3,21 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/integers.h"
 #include "fuse/axes.h"
 #include "schedule/gpu_tiling.h"
 #include "schedule/skeletons.h"
 #include "schedule/sweeps.h"
-#include "schedule/tuned.h"
 
 namespace braze {
 namespace {
 
 /// An inner axis shorter than this gathers from so few streams that the cache keeps up.
 constexpr int kLeastTransposedExtent = 8;
-constexpr int kMostTransposedLoads = 4;
-
-int power_above(std::int64_t n) { return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::min<std::int64_t>(n, 1 << 20)))); }
+constexpr int kPacksSharingWeights = 4;
+constexpr int kTileElementsEach = 16;
+/// The tile of one load has at most this many bytes for each thread.
+constexpr int kMostTileBytesEach = 144;
 
 void run(Lowering& l, std::vector<Pack>& packs) {
   const Sweep sweep = make_phases(l.group, false).sweeps.at(0);
@@ -24,42 +25,48 @@ void run(Lowering& l, std::vector<Pack>& packs) {
   run_batch(l, sweep, packs, {}, false);
 }
 
+/// Whether reading the values that differ only along the last axis, for every pack, would outweigh the data.
+bool has_heavy_weights(const Group& group, const Lanes& lanes) {
+  const int inner = count(group.axes) - 1;
+  int weight_bytes = 0;
+  for (const Access& access : accesses(group)) {
+    if (inner > 0 && depends_on(access.address, inner) && !depends_on(access.address, 0))
+      weight_bytes += bytes(access.dtype) * lanes.count;
+  }
+  return weight_bytes > (lanes.fit == Lanes::Fit::flat ? 0 : kPacksSharingWeights * kGranule);
+}
+
 Launch flat(Lowering& l) {
-  const Device& device = l.device;
   const Lanes lanes = choose_lanes(l.group, l.facts, true);
   const Walk walk(l.group, l.group.axes_where(false), lanes);
-  // Threads come first: a small tensor is fastest spread over all of the device.
-  const std::int64_t busy = static_cast<std::int64_t>(device.cores) * device.core_threads;
+  const int threads = l.b.kernel.threads = l.device.block_threads;
+  const bool shares_weights = has_heavy_weights(l.group, lanes);
   // With no barrier to wait at, many light threads hide latency as well as fewer heavy ones.
-  // But the packs of one thread often share their weights, and the reads of those can outweigh the data.
-  const int inner = count(l.group.axes) - 1;
-  int weight_bytes = 0;
-  for (const Access& access : accesses(l.group)) {
-    if (inner > 0 && depends_on(access.address, inner) && !depends_on(access.address, 0)) weight_bytes += bytes(access.dtype) * lanes.count;
-  }
-  const bool gathers_weights = weight_bytes > 0 && lanes.fit == Lanes::Fit::flat;
-  int unroll = weight_bytes > 4 * kGranule || gathers_weights ? tuned("WUNROLL", 4) : std::max(1, packs_in_flight(l.group, lanes.count, l.facts) / 2);
-  while (unroll > 1 && walk.packs().is_constant() && walk.packs().offset() < busy * unroll) unroll /= 2;
-  unroll = tuned("UNROLL", unroll);
-  const int threads = l.b.kernel.threads = tuned("PTHREADS", device.block_threads);
+  int unroll = shares_weights ? kPacksSharingWeights : std::max(1, packs_in_flight(l.group, lanes.count, l.facts) / 2);
+  // A small tensor is fastest spread over all of the device.
+  while (unroll > 1 && provably_negative(walk.packs() - l.device.cores * l.device.core_threads * unroll)) unroll /= 2;
   // A thread's packs lie a whole number of rows apart, if they are to share their weights.
   Size apart = threads;
-  if (unroll > 1 && (gathers_weights || weight_bytes > 4 * kGranule) && lanes.fit != Lanes::Fit::window) {
-    const Size period = gathers_weights ? l.group.axes[inner].extent : ceil_div(l.group.axes[inner].extent, lanes.count);
-    if (l.facts.less(period * unroll * 4, walk.packs())) apart = period * std::max<std::int64_t>(1, threads / l.facts.ceiling(period));
+  if (unroll > 1 && shares_weights && lanes.fit != Lanes::Fit::window) {
+    const Size row = l.group.axes.back().extent;
+    const Size period = lanes.fit == Lanes::Fit::flat ? row : ceil_div(row, lanes.count);
+    if (l.facts.less(period * unroll * 4, walk.packs()))
+      apart = period * std::max<std::int64_t>(1, threads / l.facts.ceiling(period));
   }
   const Size strips = ceil_div(walk.packs(), apart * unroll);
   const Size blocks = ceil_div(strips * apart, threads);
   const Size number = l.block(blocks) * threads + l.thread();
   const Size strip = floor_div(number, apart);
-  const Size first = l.bind(l.emit(strip), bounds(strip).value().high + 1) * unroll * apart + l.bind(l.emit(mod(number, apart)), apart);
+  const Size first = l.bind(l.emit(strip), bounds(strip).value().high + 1) * unroll * apart +
+                     l.bind(l.emit(mod(number, apart)), apart);
   std::vector<Pack> packs = map(first_integers(unroll), [&](int i) {
     Pack pack = origin_of(l.group);
     walk.enter(pack, first + i * apart);
     return pack;
   });
   run(l, packs);
-  return l.finish(blocks, fmt::format("pointwise, {} x {} elements at a time{}", unroll, lanes.count, lanes.fit == Lanes::Fit::window ? " in aligned windows" : ""));
+  return l.finish(blocks, fmt::format("pointwise, {} x {} elements at a time{}", unroll, lanes.count,
+                                      lanes.fit == Lanes::Fit::window ? " in aligned windows" : ""));
 }
 
 /// A block works on a tile of the last axis and another one. Loads that are consecutive along
@@ -68,16 +75,19 @@ class Transposer {
  public:
   Transposer(Lowering& l, int other) : l_(l), group_(l.group), inner_(count(l.group.axes) - 1), other_(other) {
     const int threads = l.b.kernel.threads = l.device.block_threads;
-    const int area = threads * tuned("AREA", accesses(group_).size() <= 3 && choose_lanes(group_, l.facts, false).count > 1 ? 32 : 16);
+    const bool is_light = accesses(group_).size() <= 3 && choose_lanes(group_, l.facts, false).count > 1;
+    const int area = threads * (is_light ? 2 : 1) * kTileElementsEach;
     const int side = power_above(static_cast<std::int64_t>(std::sqrt(area)));
     const int other_most = power_above(l.facts.ceiling(group_.axes[other].extent));
-    sides_[inner_] = std::min(power_above(l.facts.ceiling(group_.axes[inner_].extent)), std::max(side, area / other_most));
+    sides_[inner_] =
+        std::min(power_above(l.facts.ceiling(group_.axes[inner_].extent)), std::max(side, area / other_most));
     sides_[other] = std::min(other_most, area / sides_[inner_]);
     Shape tiles = group_.extents(first_integers(inner_ + 1));
     for (const auto& [axis, length] : sides_) tiles[axis] = ceil_div(tiles[axis], length);
     blocks_ = product(tiles);
     const std::vector<Size> digits = unflatten(l.block(blocks_), tiles);
-    for (int axis = 0; axis <= inner_; ++axis) corner_.push_back(l.bind(l.emit(digits[axis]), tiles[axis]) * (sides_.contains(axis) ? sides_[axis] : 1));
+    for (int axis = 0; axis <= inner_; ++axis)
+      corner_.push_back(l.bind(l.emit(digits[axis]), tiles[axis]) * (sides_.contains(axis) ? sides_[axis] : 1));
   }
 
   Launch build(const std::vector<Access>& transposed) {
@@ -86,11 +96,15 @@ class Transposer {
       // A word of padding spreads a column of the tile over the banks.
       const int pitch = sides_[other_] + std::max(1, 4 / bytes(access.dtype));
       const int tile = l_.shared(access.dtype, static_cast<std::int64_t>(pitch) * sides_[inner_]);
-      const auto place = [=, this](const Pack& pack) { return (pack.at[inner_] - corner_[inner_]) * pitch + pack.at[other_] - corner_[other_]; };
+      const auto place = [=, this](const Pack& pack) {
+        return (pack.at[inner_] - corner_[inner_]) * pitch + pack.at[other_] - corner_[other_];
+      };
       l_.load_detours[access.id] = {tile, place};
       const std::int64_t aligned = common_factor(substitute_variable(access.address, other_, 0));
-      for (const Pack& pack : cover(other_, inner_, static_cast<int>(std::gcd(aligned, kGranule / bytes(access.dtype))))) {
-        writes.emplace_back([=, this, value = l_.load_global(access, pack)] { l_.store(tile, place(pack), pack.conditions, value); });
+      for (const Pack& pack :
+           cover(other_, inner_, static_cast<int>(std::gcd(aligned, kGranule / bytes(access.dtype))))) {
+        writes.emplace_back(
+            [=, this, value = l_.load_global(access, pack)] { l_.store(tile, place(pack), pack.conditions, value); });
       }
     }
     std::vector<Pack> packs = cover(inner_, other_, choose_lanes(group_, l_.facts, false).count);
@@ -133,9 +147,11 @@ class Transposer {
 
 std::optional<int> transposed_axis(const Group& group, const Access& access, Facts& facts) {
   const int inner = count(group.axes) - 1;
-  if (inner < 1 || access.is_store || !group.terms[access.id].guards.empty() || !lookups_in(access.address).empty()) return std::nullopt;
+  if (inner < 1 || access.is_store || !group.terms[access.id].guards.empty() || !lookups_in(access.address).empty())
+    return std::nullopt;
   const std::optional<Size> stride = stride_of(access.address, inner);
-  if (!stride || *stride == 0 || *stride == 1 || facts.ceiling(group.axes[inner].extent) < kLeastTransposedExtent) return std::nullopt;
+  if (!stride || *stride == 0 || *stride == 1 || facts.ceiling(group.axes[inner].extent) < kLeastTransposedExtent)
+    return std::nullopt;
   for (int axis = 0; axis < inner; ++axis) {
     if (stride_of(access.address, axis) == Size(1)) return axis;
   }
@@ -156,12 +172,13 @@ Group with_long_transposed_axis(const Group& group, Facts& facts) {
 }
 
 Launch gpu_pointwise(Lowering& l) {
+  const int most = l.device.shared_bytes / (kMostTileBytesEach * l.device.block_threads);
   std::optional<int> other;
   std::vector<Access> transposed;
   for (const Access& access : major_accesses(l.group, l.facts)) {
     const std::optional<int> axis = transposed_axis(l.group, access, l.facts);
     if (!other) other = axis;
-    if (axis && axis == other && count(transposed) < kMostTransposedLoads * l.device.shared_bytes / (160 << 10) + 1) transposed.push_back(access);
+    if (axis && axis == other && count(transposed) < most) transposed.push_back(access);
   }
   return other ? Transposer(l, *other).build(transposed) : flat(l);
 }

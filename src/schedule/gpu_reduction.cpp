@@ -1,14 +1,21 @@
 #include "schedule/gpu_team.h"
 #include "schedule/skeletons.h"
-#include "schedule/tuned.h"
 
 namespace braze {
 namespace {
 
+/// How far ahead of its loads a row that is held in shared memory is asked into L2.
+constexpr int kRoundsAhead = 2;
+
 class ReductionSkeleton {
  public:
   explicit ReductionSkeleton(Lowering& l)
-      : l_(l), b_(l.b), group_(l.group), t_(choose_tiling(l.group, l.device, l.facts)), phases_(make_phases(l.group, t_.pairs)), team_(l, t_),
+      : l_(l),
+        b_(l.b),
+        group_(l.group),
+        t_(choose_tiling(l.group, l.device, l.facts)),
+        phases_(make_phases(l.group, !t_.holds_everything)),
+        team_(l, t_),
         rows_(group_, group_.axes_where(false), t_.along_rows ? Lanes{} : t_.lanes),
         within_row_(group_, group_.axes_where(true), t_.along_rows ? t_.lanes : Lanes{}) {}
 
@@ -25,7 +32,8 @@ class ReductionSkeleton {
  private:
   /// Long-lived blocks move through memory side by side; a staged block has consecutive rows.
   Size row_number(const Size& round) const {
-    return (t_.staged.empty() ? round * t_.tiles + team_.tile : team_.tile * t_.row_rounds + round) * t_.slots + team_.slot;
+    return (t_.staged.empty() ? round * t_.tiles + team_.tile : team_.tile * t_.row_rounds + round) * t_.slots +
+           team_.slot;
   }
 
   Pack row_at(const Size& round) const {
@@ -50,8 +58,8 @@ class ReductionSkeleton {
 
   void run_row(const Size& round) {
     Pack row = row_at(round);
-    if (phases_.column_sums > 0 && tuned("AHEAD", 1) > 0) {
-      Pack next = row_at(round + tuned("AHEAD", 1));
+    if (phases_.column_sums > 0) {
+      Pack next = row_at(round + 1);
       prefetch(batch(next, 0));
     }
     for (const Sweep& sweep : phases_.sweeps) {
@@ -68,9 +76,10 @@ class ReductionSkeleton {
   States run_rounds(const Sweep& sweep, Pack& row) {
     const auto run = [&](const Size& first, const Size& how_many, const Size& limit, bool is_whole) {
       if (how_many == 0) return States{};
-      return accumulate(l_, sweep.reductions, row.lanes, how_many, limit, [&](const Size& round, const States& carried) {
-        return run_round(sweep, row, first + round, carried, is_whole);
-      });
+      return accumulate(l_, sweep.reductions, row.lanes, how_many, limit,
+                        [&](const Size& round, const States& carried) {
+                          return run_round(sweep, row, first + round, carried, is_whole);
+                        });
     };
     if (t_.hold == Hold::registers || t_.lanes.count > 1 || group_.end) return run(0, rounds(), rounds(), false);
     const Size whole = floor_div(within_row_.packs(), t_.parts() * t_.team * t_.unroll);
@@ -91,14 +100,16 @@ class ReductionSkeleton {
       }
     }
     load_batch(l_, sweep, packs);
-    if (t_.prefetches && !sweep.keeps.empty()) prefetch(batch(row, round + tuned("PRE", 2)));
+    if (t_.prefetches && !sweep.keeps.empty()) prefetch(batch(row, round + kRoundsAhead));
     if (t_.skips_empty_packs && &sweep == &phases_.sweeps.back() && sweep.reductions.empty()) {
-      for (Pack& pack : packs) l_.when(l_.in_any_lane(pack.conditions, pack.lanes), [&] { run_batch(l_, sweep, {&pack, 1}, {}, false); });
+      for (Pack& pack : packs)
+        l_.when(l_.in_any_lane(pack.conditions, pack.lanes), [&] { run_batch(l_, sweep, {&pack, 1}, {}, false); });
       return {};
     }
     const States states = run_batch(l_, sweep, packs, carried, t_.along_rows);
     for (int i = 0; i < t_.unroll; ++i) {
-      for (const TermId id : recalls ? sweep.keeps : std::vector<TermId>{}) remember(id, round, i, l_.value(id, packs[i]));
+      for (const TermId id : recalls ? sweep.keeps : std::vector<TermId>{})
+        remember(id, round, i, l_.value(id, packs[i]));
     }
     if (!sweep.column_sums.empty()) l_.when(row.conditions, [&] { add_to_column_sums(sweep, packs); });
     if (t_.holds_everything) held_ = packs;
@@ -115,7 +126,8 @@ class ReductionSkeleton {
       kept_registers_[{id, i}] = value;
       return;
     }
-    if (!kept_memories_.contains(id)) kept_memories_[id] = l_.shared(b_.type(value).dtype, t_.rounds * t_.unroll * t_.threads() * t_.lanes.count);
+    if (!kept_memories_.contains(id))
+      kept_memories_[id] = l_.shared(b_.type(value).dtype, t_.rounds * t_.unroll * t_.threads() * t_.lanes.count);
     l_.store(kept_memories_[id], shared_place(round, i), {}, b_.splat(value, t_.lanes.count));
   }
 
@@ -153,8 +165,10 @@ class ReductionSkeleton {
       Reg total = b_.get(carry);
       if (t_.along_rows) {
         for (Reg& value : values) value = scan_lanes(b_, scan, value);
-        const std::vector<Reg> before = team_.scan(scan, map(values, [&](Reg value) { return b_.lanes_of(value, t_.lanes.count - 1, 1); }), round);
-        for (int i = 0; i < t_.unroll; ++i) packs[i].values[id] = b_.apply(combiner(op), {b_.apply(combiner(op), {total, before[i]}), values[i]});
+        const std::vector<Reg> before =
+            team_.scan(scan, map(values, [&](Reg value) { return b_.lanes_of(value, t_.lanes.count - 1, 1); }), round);
+        for (int i = 0; i < t_.unroll; ++i)
+          packs[i].values[id] = b_.apply(combiner(op), {b_.apply(combiner(op), {total, before[i]}), values[i]});
         total = b_.apply(combiner(op), {total, before.back()});
       } else {
         for (int i = 0; i < t_.unroll; ++i) packs[i].values[id] = total = b_.apply(combiner(op), {total, values[i]});
@@ -168,14 +182,16 @@ class ReductionSkeleton {
   void prefetch(const std::vector<Pack>& packs) {
     for (const Access& access : major_accesses(group_, l_.facts)) {
       if (access.is_store || !lookups_in(access.address).empty() || !group_.terms[access.id].guards.empty()) continue;
-      for (const Pack& pack : packs) l_.prefetch(l_.memory_of(access.buffer), pack.place(access.address), pack.conditions);
+      for (const Pack& pack : packs)
+        l_.prefetch(l_.memory_of(access.buffer), pack.place(access.address), pack.conditions);
     }
   }
 
   void start_column_sums() {
     for (const Sweep& sweep : phases_.sweeps) {
       for (const TermId id : sweep.column_sums) {
-        for (int i = 0; i < t_.unroll; ++i) column_sums_[{id, i}] = b_.variable(b_.splat(b_.number(0, group_.terms[id].dtype), t_.lanes.count));
+        for (int i = 0; i < t_.unroll; ++i)
+          column_sums_[{id, i}] = b_.variable(b_.splat(b_.number(0, group_.terms[id].dtype), t_.lanes.count));
       }
     }
   }
@@ -206,7 +222,9 @@ class ReductionSkeleton {
     int memory = 0;
     auto sum = sums.begin();
     for (const auto& [id, i] : std::views::keys(column_sums_)) {
-      if (i == 0) std::tie(partials.buffers[id], memory) = l_.scratch(group_.terms[id].dtype, t_.tiles * product(extents), Memory::Use::written);
+      if (i == 0)
+        std::tie(partials.buffers[id], memory) =
+            l_.scratch(group_.terms[id].dtype, t_.tiles * product(extents), Memory::Use::written);
       const Pack& pack = packs[i];
       std::vector<Size> conditions = pack.conditions;
       conditions.push_back(-team_.slot);
@@ -216,7 +234,8 @@ class ReductionSkeleton {
   }
 
   /// Visits the block's rows as one flat run, in wide packs: a position in the tile, and what must hold there.
-  void each_staged_pack(const Access& access, const std::function<void(const Size&, const Size&, const std::vector<Size>&, int)>& visit) {
+  void each_staged_pack(const Access& access,
+                        const std::function<void(const Size&, const Size&, const std::vector<Size>&, int)>& visit) {
     const Size length = group_.axes.back().extent;
     const Size elements = length * t_.slots * t_.row_rounds;
     const int lanes = kGranule / std::max(2, bytes(access.dtype));
@@ -228,20 +247,23 @@ class ReductionSkeleton {
     }
   }
 
-  std::int64_t staged_capacity() { return l_.facts.ceiling(group_.axes.back().extent) * t_.slots * t_.row_rounds.offset(); }
+  std::int64_t staged_capacity() {
+    return l_.facts.ceiling(group_.axes.back().extent) * t_.slots * t_.row_rounds.offset();
+  }
 
   void stage_loads() {
     std::vector<std::function<void()>> writes;  // after all the loads, so that they are in flight together
-    std::vector<std::pair<DType, int>> spare;    // a store can reuse the tile of a load: one thread has each element
+    std::vector<std::pair<DType, int>> spare;   // a store can reuse the tile of a load: one thread has each element
     for (const Access& access : t_.staged) {
       if (access.is_store) continue;
       const int tile = l_.shared(access.dtype, staged_capacity());
       l_.load_detours[access.id] = detour(tile);
       spare.emplace_back(access.dtype, tile);
-      each_staged_pack(access, [&](const Size& place, const Size& address, const std::vector<Size>& conditions, int lanes) {
-        const Reg value = l_.load(l_.memory_of(access.buffer), address, conditions, lanes);
-        writes.emplace_back([=, this] { l_.store(tile, place, {conditions[0]}, value); });
-      });
+      each_staged_pack(access,
+                       [&](const Size& place, const Size& address, const std::vector<Size>& conditions, int lanes) {
+                         const Reg value = l_.load(l_.memory_of(access.buffer), address, conditions, lanes);
+                         writes.emplace_back([=, this] { l_.store(tile, place, {conditions[0]}, value); });
+                       });
     }
     for (const Access& access : t_.staged) {
       if (!access.is_store) continue;
@@ -255,19 +277,19 @@ class ReductionSkeleton {
   }
 
   Detour detour(int tile) {
-    return {tile, [this](const Pack& pack) {
-              const Shape extents = group_.extents(first_integers(count(group_.axes)));
-              return dot(pack.at, row_major_strides(extents)) - team_.tile * t_.slots * t_.row_rounds * extents.back();
-            }};
+    const Size start = team_.tile * t_.slots * t_.row_rounds * group_.axes.back().extent;
+    return {tile, [start, dense = group_.dense_position()](const Pack& pack) { return pack.place(dense) - start; }};
   }
 
   void stage_stores() {
     if (!l_.store_detours.empty()) b_.add({Code::barrier});
     for (const Access& access : t_.staged) {
       if (!access.is_store) continue;
-      each_staged_pack(access, [&](const Size& place, const Size& address, const std::vector<Size>& conditions, int lanes) {
-        l_.store(l_.memory_of(access.buffer), address, conditions, l_.load(l_.store_detours[access.id].memory, place, conditions, lanes));
-      });
+      each_staged_pack(access,
+                       [&](const Size& place, const Size& address, const std::vector<Size>& conditions, int lanes) {
+                         l_.store(l_.memory_of(access.buffer), address, conditions,
+                                  l_.load(l_.store_detours[access.id].memory, place, conditions, lanes));
+                       });
     }
   }
 

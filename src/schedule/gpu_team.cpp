@@ -17,8 +17,10 @@ Reg warp_extreme(Builder& b, ScalarOp op, Reg value) {
     const Reg sign = b.apply(ScalarOp::shr, {bits, b.like(bits, 31)});
     return b.apply(ScalarOp::bit_xor, {bits, b.apply(ScalarOp::bit_and, {sign, b.like(bits, 0x7fffffff)})});
   };
-  const Reg always_wins = b.constant(identity(op == ScalarOp::max ? ReduceOp::min : ReduceOp::max, DType::i32), DType::i32);  // a NaN again afterwards
-  const Reg key = b.select(b.apply(ScalarOp::ne, {value, value}), always_wins, flip_negatives(b.add({Code::bitcast, {DType::i32}, {value}})));
+  const Reg always_wins = b.constant(identity(op == ScalarOp::max ? ReduceOp::min : ReduceOp::max, DType::i32),
+                                     DType::i32);  // a NaN again afterwards
+  const Reg key = b.select(b.apply(ScalarOp::ne, {value, value}), always_wins,
+                           flip_negatives(b.add({Code::bitcast, {DType::i32}, {value}})));
   return b.add({Code::bitcast, {DType::f32}, {flip_negatives(extreme(key))}});
 }
 
@@ -30,7 +32,8 @@ Team::Team(Lowering& l, const GpuTiling& tiling) : l_(l), b_(l.b), t_(tiling) {
   b_.kernel.blocks_per_core = t_.blocks_per_core;
   if (t_.cluster > 1) b_.add({Code::cluster_arrive});
   const auto split = [&](const Size& whole, const Size& outer, const Size& inner) {
-    return std::pair(l.bind(l.emit(floor_div(whole, inner)), outer), l.bind(l.emit(outer == 1 ? whole : mod(whole, inner)), inner));
+    return std::pair(l.bind(l.emit(floor_div(whole, inner)), outer),
+                     l.bind(l.emit(outer == 1 ? whole : mod(whole, inner)), inner));
   };
   thread = l.thread();
   if (t_.along_rows) std::tie(slot, member) = split(thread, t_.slots, t_.team);
@@ -53,9 +56,11 @@ Spread Team::butterfly(int nearest, int farthest, bool repeats) {
   if (nearest > farthest) return {};
   return [=, this](ScalarOp op, Reg value) {
     const bool is_max = op == ScalarOp::max || op == ScalarOp::any_max;
-    const bool has_instruction = l_.device.has_warp_extremes() && (is_max || op == ScalarOp::min || op == ScalarOp::any_min) &&
+    const bool has_instruction = l_.device.has_warp_extremes() &&
+                                 (is_max || op == ScalarOp::min || op == ScalarOp::any_min) &&
                                  (b_.type(value) == Type{DType::i32} || b_.type(value) == Type{DType::f32});
-    if (has_instruction && nearest == 1 && (farthest == kWarp / 2 || repeats)) return warp_extreme(b_, is_max ? ScalarOp::max : ScalarOp::min, value);
+    if (has_instruction && nearest == 1 && (farthest == kWarp / 2 || repeats))
+      return warp_extreme(b_, is_max ? ScalarOp::max : ScalarOp::min, value);
     const Reg self = b_.cast(l_.emit(thread), DType::i32);
     for (int distance = farthest; distance >= nearest; distance /= 2) {
       value = b_.apply(op, {value, b_.shuffle(value, b_.apply(ScalarOp::bit_xor, {self, b_.like(self, distance)}))});
@@ -66,7 +71,8 @@ Spread Team::butterfly(int nearest, int farthest, bool repeats) {
 
 States Team::combine(const Reductions& reductions, const States& states, const Size& round) {
   if (reductions.empty()) return states;
-  return t_.along_rows ? combine_along_rows(reductions, states, round) : combine_side_by_side(reductions, states, t_.slots, t_.team, t_.cluster);
+  return t_.along_rows ? combine_along_rows(reductions, states, round)
+                       : combine_side_by_side(reductions, states, t_.slots, t_.team, t_.cluster);
 }
 
 States Team::combine_slots(const Reductions& reductions, const States& states) {
@@ -84,11 +90,12 @@ States Team::combine_along_rows(const Reductions& reductions, States states, con
   const Size column = mod(round, turns(round)) * t_.slots + slot;
   const Size lane = mod(member, width);
   await_cluster();
-  table.write(states, (t_.cluster > 1 ? part * warps : 0) + floor_div(member, width), column, {t_.cluster - 1 - lane}, 1,
-              t_.cluster > 1 ? b_.cast(l_.emit(lane), DType::i32) : kNone);
+  table.write(states, (t_.cluster > 1 ? part * warps : 0) + floor_div(member, width), column, {t_.cluster - 1 - lane},
+              1, t_.cluster > 1 ? b_.cast(l_.emit(lane), DType::i32) : kNone);
   synchronize(t_.cluster);
   const int readers = std::min(kWarp, static_cast<int>(std::bit_ceil(static_cast<unsigned>(parts))));
-  return merge_each(b_, reductions, {table.gather(mod(member, readers), readers, parts, column, {}, 1)}, butterfly(1, readers / 2, true));
+  return merge_each(b_, reductions, {table.gather(mod(member, readers), readers, parts, column, {}, 1)},
+                    butterfly(1, readers / 2, true));
 }
 
 /// The block is `depth` rows of `width` threads. Each column of lanes gets one thread to merge it.
@@ -122,12 +129,17 @@ States Team::combine_side_by_side(const Reductions& reductions, States states, i
     await_cluster();
     each_column([&](const Size& column, const std::vector<Size>& exists) {
       const States merged = parts.gather(0, 1, depth, column, exists, 1);
-      for (int peer = 0; peer < cluster; ++peer) blocks.write(merged, part, column, exists, 1, b_.number(peer, DType::i32));
+      for (int peer = 0; peer < cluster; ++peer)
+        blocks.write(merged, part, column, exists, 1, b_.number(peer, DType::i32));
     });
     synchronize(cluster);
-    each_column([&](const Size& column, const std::vector<Size>& exists) { totals.write(blocks.gather(0, 1, cluster, column, exists, 1), 0, column, exists, 1); });
+    each_column([&](const Size& column, const std::vector<Size>& exists) {
+      totals.write(blocks.gather(0, 1, cluster, column, exists, 1), 0, column, exists, 1);
+    });
   } else {
-    each_column([&](const Size& column, const std::vector<Size>& exists) { totals.write(parts.gather(0, 1, depth, column, exists, 1), 0, column, exists, 1); });
+    each_column([&](const Size& column, const std::vector<Size>& exists) {
+      totals.write(parts.gather(0, 1, depth, column, exists, 1), 0, column, exists, 1);
+    });
   }
   synchronize(1);
   return totals.read(0, own_columns, {}, lanes);
@@ -135,10 +147,14 @@ States Team::combine_side_by_side(const Reductions& reductions, States states, i
 
 Reg Team::scan_warp(const Term& term, Reg value, int width, bool inclusive_of_self) {
   const auto op = static_cast<ReduceOp>(term.function);
-  const auto from_below = [&](int distance) { return b_.shuffle(value, b_.cast(l_.emit(thread - distance), DType::i32)); };
+  const auto from_below = [&](int distance) {
+    return b_.shuffle(value, b_.cast(l_.emit(thread - distance), DType::i32));
+  };
   const auto has_below = [&](int distance) { return l_.holds({mod(thread, width) - distance}); };
-  if (!inclusive_of_self) return b_.select(has_below(1), from_below(1), b_.constant(identity(op, term.dtype), term.dtype));
-  for (int distance = 1; distance < width; distance *= 2) value = b_.select(has_below(distance), b_.apply(combiner(op), {from_below(distance), value}), value);
+  if (!inclusive_of_self)
+    return b_.select(has_below(1), from_below(1), b_.constant(identity(op, term.dtype), term.dtype));
+  for (int distance = 1; distance < width; distance *= 2)
+    value = b_.select(has_below(distance), b_.apply(combiner(op), {from_below(distance), value}), value);
   return value;
 }
 
@@ -147,7 +163,9 @@ std::vector<Reg> Team::scan(const Term& term, const std::vector<Reg>& values, co
   const Reg nothing = b_.constant(identity(op, term.dtype), term.dtype);
   const int width = std::min(t_.team, kWarp);
   const int warps = t_.team / width;
-  const auto from_thread = [&](Reg value, const Size& source) { return b_.shuffle(value, b_.cast(l_.emit(source), DType::i32)); };
+  const auto from_thread = [&](Reg value, const Size& source) {
+    return b_.shuffle(value, b_.cast(l_.emit(source), DType::i32));
+  };
   const std::vector<Reg> inclusive = map(values, [&](Reg value) { return scan_warp(term, value, width, true); });
   std::vector<Reg> before = map(inclusive, [&](Reg value) { return scan_warp(term, value, width, false); });
   if (warps == 1) {
@@ -167,10 +185,12 @@ std::vector<Reg> Team::scan(const Term& term, const std::vector<Reg>& values, co
   const Size warp = floor_div(member, kWarp);
   for (int i = 0; i < count(values); ++i) l_.store(totals, base + warp + i * warps, {lane - (kWarp - 1)}, inclusive[i]);
   synchronize(1);
-  const Reg own = b_.select(l_.holds({entries - 1 - lane}), l_.load(totals, base + lane, {entries - 1 - lane}, 1), nothing);
+  const Reg own =
+      b_.select(l_.holds({entries - 1 - lane}), l_.load(totals, base + lane, {entries - 1 - lane}, 1), nothing);
   const Reg through = scan_warp(term, own, kWarp, true);
   const Reg earlier = scan_warp(term, through, kWarp, false);
-  for (int i = 0; i < count(values); ++i) before[i] = b_.apply(combiner(op), {from_thread(earlier, warp + i * warps), before[i]});
+  for (int i = 0; i < count(values); ++i)
+    before[i] = b_.apply(combiner(op), {from_thread(earlier, warp + i * warps), before[i]});
   before.push_back(from_thread(through, kWarp - 1));
   return before;
 }

@@ -12,21 +12,20 @@ enum class Hold : std::uint8_t { cache, registers, shared };
 /// A row is one result of the reductions; in a column schedule, one pack of neighbouring results.
 struct GpuTiling {
   Lanes lanes;
-  bool along_rows = true;  // whether lanes and neighbouring threads share a row
-  int team = 1;            // threads of a block that share a row
-  int slots = 1;           // rows that a block works on at once
-  int cluster = 1;         // blocks that share a row through shared memory
-  Size splits = 1;         // blocks that share a row through global memory
-  int unroll = 1;          // packs that a thread has in flight
+  bool along_rows = true;   // whether lanes and neighbouring threads share a row
+  int team = 1;             // threads of a block that share a row
+  int slots = 1;            // rows that a block works on at once
+  int cluster = 1;          // blocks that share a row through shared memory
+  Size splits = 1;          // blocks that share a row through global memory
+  int unroll = 1;           // packs that a thread has in flight
   std::int64_t rounds = 1;  // batches of `unroll` packs in a held row
   Hold hold = Hold::cache;
-  bool pairs = true;
-  bool holds_everything = false;  // the row is so short that nothing is computed twice
+  bool holds_everything = false;   // the row is so short that nothing is computed twice
   bool skips_empty_packs = false;  // the kernel serves a size class, and may be given a much shorter row
   bool prefetches = false;
-  Size tiles = 1;                 // sets of rows, each with its own blocks
-  Size row_rounds = 1;            // rows that each slot works on in turn
-  std::vector<Access> staged;     // accesses that go through a flat copy in shared memory
+  Size tiles = 1;              // sets of rows, each with its own blocks
+  Size row_rounds = 1;         // rows that each slot works on in turn
+  std::vector<Access> staged;  // accesses that go through a flat copy in shared memory
   int blocks_per_core = 0;
   bool is_feasible = true;
 

@@ -1,7 +1,6 @@
 #include "schedule/indexer.h"
 
 #include <numeric>
-#include "schedule/tuned.h"
 
 namespace braze {
 namespace {
@@ -28,17 +27,23 @@ Reg Indexer::argument(const ScalarArgument& source, DType dtype) {
 }
 
 Reg Indexer::emit(const Atom& atom) {
-  if (atom.is_leaf()) return atom.id == kLane ? b.add({Code::ramp, {index_dtype, static_cast<int>(atom.left.offset())}}) : variables_[atom.id];
+  if (atom.is_leaf())
+    return atom.id == kLane ? b.add({Code::ramp, {index_dtype, static_cast<int>(atom.left.offset())}})
+                            : variables_[atom.id];
   if (const std::optional<Size> left_in_row = lanes_left_in_row(atom)) {
     // One division serves all the lanes, since they lie in at most two rows.
     const Reg is_in_next = b.apply(ScalarOp::le, {emit(*left_in_row), emit(atom.left - at_lane(atom.left, 0))});
-    return b.apply(ScalarOp::add, {emit(floor_div(at_lane(atom.left, 0), atom.right)), b.cast(is_in_next, index_dtype)});
+    return b.apply(ScalarOp::add,
+                   {emit(floor_div(at_lane(atom.left, 0), atom.right)), b.cast(is_in_next, index_dtype)});
   }
   const Reg left = emit(atom.left);
   const Reg right = emit(atom.right);
-  if (atom.kind != Atom::Kind::floor_div) return b.apply(atom.kind == Atom::Kind::min ? ScalarOp::min : ScalarOp::max, {left, right});
+  if (atom.kind != Atom::Kind::floor_div)
+    return b.apply(atom.kind == Atom::Kind::min ? ScalarOp::min : ScalarOp::max, {left, right});
   const auto divide = [&](Reg value) {
-    return b.cast(b.apply(ScalarOp::div, {b.cast(value, as_unsigned(index_dtype)), b.cast(right, as_unsigned(index_dtype))}), index_dtype);
+    return b.cast(
+        b.apply(ScalarOp::div, {b.cast(value, as_unsigned(index_dtype)), b.cast(right, as_unsigned(index_dtype))}),
+        index_dtype);
   };
   if (provably_nonnegative(atom.left)) return divide(left);
   // For negative n, floor(n / d) is ~(~n / d).
@@ -104,7 +109,8 @@ void Indexer::loop(const Size& count, const Size& limit, const std::function<voi
   else if (count != 0) b.loop(emit(count), [&](Reg round) { body(bind(round, limit)); });
 }
 
-std::optional<std::vector<Size>> Indexer::at_ends(const std::vector<Size>& conditions, const Size& first, const Size& last, bool worst) const {
+std::optional<std::vector<Size>> Indexer::at_ends(const std::vector<Size>& conditions, const Size& first,
+                                                  const Size& last, bool worst) const {
   std::vector<Size> ends;
   for (const Size& condition : conditions) {
     const std::optional<Size> stride = lane_stride(condition);
@@ -123,12 +129,14 @@ Reg Indexer::access(Code code, int memory, int lanes, const Size& address, Reg g
   return b.add({code, {b.kernel.memories[memory].dtype, lanes}, std::move(operands), offset, memory});
 }
 
-Reg Indexer::access_each_lane(Code code, int memory, int lanes, const Size& address, const std::vector<Size>& conditions, Reg value, Reg peer) {
+Reg Indexer::access_each_lane(Code code, int memory, int lanes, const Size& address,
+                              const std::vector<Size>& conditions, Reg value, Reg peer) {
   const Reg valid = holds(conditions);
   const bool is_mask = valid != kNone && b.type(valid).lanes > 1;
   const bool is_consecutive = !device.is_gpu && lane_stride(address) == Size(1);
   // On a CPU, consecutive lanes need no alignment and take a mask. Anything else is a gather or a scatter.
-  const Size index = is_consecutive ? at_lane(address, 0) : bind(b.splat(emit(address), lanes), std::numeric_limits<std::int32_t>::max());
+  const Size index = is_consecutive ? at_lane(address, 0)
+                                    : bind(b.splat(emit(address), lanes), std::numeric_limits<std::int32_t>::max());
   return access(code, memory, lanes, index, is_mask ? kNone : valid, is_mask ? valid : kNone, value, peer);
 }
 
@@ -161,28 +169,35 @@ Reg Indexer::load(int memory, const Size& address, const std::vector<Size>& cond
     const Size left = bind(emit(*left_in_row), std::numeric_limits<std::int32_t>::max());
     std::vector<Size> reaches_next = at_ends(conditions, left, lanes - 1, false).value();
     reaches_next.push_back(lanes - 1 - left);
-    const Reg own = access(Code::load, memory, 1, at_lane(address, 0), holds(at_ends(conditions, 0, left - 1, false).value()), kNone);
-    return b.select(holds({lane_of(lanes) - left}), access(Code::load, memory, 1, at_lane(address, lanes - 1), holds(reaches_next), kNone), own);
+    const Reg own = access(Code::load, memory, 1, at_lane(address, 0),
+                           holds(at_ends(conditions, 0, left - 1, false).value()), kNone);
+    return b.select(holds({lane_of(lanes) - left}),
+                    access(Code::load, memory, 1, at_lane(address, lanes - 1), holds(reaches_next), kNone), own);
   }
-  if (stride != Size(-1) || !any_lane) return access_each_lane(Code::load, memory, lanes, address, conditions, kNone, kNone);
+  if (stride != Size(-1) || !any_lane)
+    return access_each_lane(Code::load, memory, lanes, address, conditions, kNone, kNone);
   const auto mirrored = [&](const Size& index) { return at_lane(index, lanes - 1 - lane_of(lanes)); };
-  return b.pick({load(memory, mirrored(address), map(conditions, mirrored), lanes)}, map(first_integers(lanes), [&](int lane) { return lanes - 1 - lane; }));
+  return b.pick({load(memory, mirrored(address), map(conditions, mirrored), lanes)},
+                map(first_integers(lanes), [&](int lane) { return lanes - 1 - lane; }));
 }
 
 /// Loads the aligned pieces that hold a lane, and picks the lanes out of them. This covers
 /// consecutive, reversed, shifted and slightly strided lanes alike.
-Reg Indexer::load_in_pieces(int memory, const Size& address, const Size& stride, const std::vector<Size>& conditions, int lanes) {
+Reg Indexer::load_in_pieces(int memory, const Size& address, const Size& stride, const std::vector<Size>& conditions,
+                            int lanes) {
   const Memory target = b.kernel.memories[memory];
   const Size start = at_lane(address, 0);
   const Size aligned = start - start.offset();
   std::int64_t width = 1;
   if (stride.is_constant() && std::abs(stride.offset()) <= kMostSkippingStride) {
     const auto span = std::bit_ceil(static_cast<std::uint64_t>(lanes * std::abs(stride.offset())));
-    width = std::gcd(std::gcd(common_factor(target.use == Memory::Use::read ? aligned : start), kGranule / bytes(target.dtype)), span);
+    width = std::gcd(
+        std::gcd(common_factor(target.use == Memory::Use::read ? aligned : start), kGranule / bytes(target.dtype)),
+        span);
     if (target.use != Memory::Use::read && stride != 1) width = 1;  // its neighbours may be another thread's
   }
   const int element_bytes = bytes(target.dtype);
-  if (target.use == Memory::Use::read && stride == 1 && lanes * element_bytes == kGranule && lanes >= 4 * width && tuned("SHIFTED", 1)) {
+  if (target.use == Memory::Use::read && stride == 1 && lanes * element_bytes == kGranule && lanes >= 4 * width) {
     return load_shifted(memory, start, conditions, lanes);
   }
   const auto piece_of = [&](int lane) { return floor_div(start.offset() + stride * lane, width); };
@@ -194,11 +209,13 @@ Reg Indexer::load_in_pieces(int memory, const Size& address, const Size& stride,
     const Reg guard = holds(at_ends(conditions, first, last, false).value());
     const int piece_lanes = first == last ? 1 : static_cast<int>(width);
     const Size piece_start = first == last ? start + stride * first : aligned + piece_of(first) * width;
-    const Reg wanted = target.use == Memory::Use::read || first == last ? kNone : holds(map(conditions, [&](const Size& condition) {
-      return at_lane(condition, first + lane_of(piece_lanes));
-    }));
+    const Reg wanted =
+        target.use == Memory::Use::read || first == last ? kNone : holds(map(conditions, [&](const Size& condition) {
+          return at_lane(condition, first + lane_of(piece_lanes));
+        }));
     pieces.push_back(access(Code::load, memory, piece_lanes, piece_start, guard, wanted == guard ? kNone : wanted));
-    for (int lane = first; lane <= last; ++lane) picked.push_back(loaded + static_cast<int>((start + stride * lane - piece_start).offset()));
+    for (int lane = first; lane <= last; ++lane)
+      picked.push_back(loaded + static_cast<int>((start + stride * lane - piece_start).offset()));
     loaded += piece_lanes;
   }
   return b.pick(pieces, picked);
@@ -210,10 +227,14 @@ Reg Indexer::load_shifted(int memory, const Size& start, const std::vector<Size>
   const Size low = floor_div(start, lanes) * lanes;
   std::vector<Size> needs_high = at_ends(conditions, lanes - shift, lanes - 1, false).value();
   needs_high.push_back(shift - 1);
-  std::vector<Reg> window{access(Code::load, memory, lanes, low, holds(at_ends(conditions, 0, lanes - 1 - shift, false).value()), kNone),
-                          access(Code::load, memory, lanes, low + lanes, holds(needs_high), kNone)};
+  std::vector<Reg> window{
+      access(Code::load, memory, lanes, low, holds(at_ends(conditions, 0, lanes - 1 - shift, false).value()), kNone),
+      access(Code::load, memory, lanes, low + lanes, holds(needs_high), kNone)};
   for (int step = lanes / 2; step > 0; step /= 2) {
-    const auto from = [&](int first) { return b.pick(window, map(first_integers(step == 1 ? lanes : lanes + step), [&](int lane) { return first + lane; })); };
+    const auto from = [&](int first) {
+      return b.pick(window,
+                    map(first_integers(step == 1 ? lanes : lanes + step), [&](int lane) { return first + lane; }));
+    };
     const Reg moves = b.apply(ScalarOp::bit_and, {emit(shift), b.number(step, index_dtype)});
     window = {b.select(b.cast(moves, DType::boolean), from(step), from(0))};
   }
@@ -224,17 +245,23 @@ void Indexer::store(int memory, const Size& address, const std::vector<Size>& co
   const int lanes = b.type(value).lanes;
   const std::optional<Size> stride = lane_stride(address);
   if (lanes == 1) access(Code::store, memory, 1, address, holds(conditions), kNone, value, peer);
-  else if (device.is_gpu && stride && at_ends(conditions, 0, 0, true)) store_in_pieces(memory, address, *stride, conditions, value, peer);
+  else if (device.is_gpu && stride && at_ends(conditions, 0, 0, true))
+    store_in_pieces(memory, address, *stride, conditions, value, peer);
   else access_each_lane(Code::store, memory, lanes, address, conditions, value, peer);
 }
 
-void Indexer::store_in_pieces(int memory, const Size& address, const Size& stride, const std::vector<Size>& conditions, Reg value, Reg peer) {
+void Indexer::store_in_pieces(int memory, const Size& address, const Size& stride, const std::vector<Size>& conditions,
+                              Reg value, Reg peer) {
   const int lanes = b.type(value).lanes;
   const Size start = at_lane(address, 0);
-  const int width = stride == 1 ? static_cast<int>(std::gcd(std::gcd(common_factor(start), kGranule / bytes(b.type(value).dtype)), lanes)) : 1;
+  const int width =
+      stride == 1
+          ? static_cast<int>(std::gcd(std::gcd(common_factor(start), kGranule / bytes(b.type(value).dtype)), lanes))
+          : 1;
   const auto store_piece = [&](int first, int piece_lanes) {
     const Reg whole = holds(at_ends(conditions, first, first + piece_lanes - 1, true).value());
-    access(Code::store, memory, piece_lanes, start + stride * first, whole, kNone, b.lanes_of(value, first, piece_lanes), peer);
+    access(Code::store, memory, piece_lanes, start + stride * first, whole, kNone,
+           b.lanes_of(value, first, piece_lanes), peer);
     return whole;
   };
   const Reg valid = holds(conditions);

@@ -14,7 +14,8 @@ Size at_lane(const Size& index, const Size& lane);
 /// A condition is an index map that must be at least 0.
 class Indexer {
  public:
-  Indexer(const Device& device, Facts& facts, DType index_dtype) : device(device), facts(facts), b(device), index_dtype(index_dtype) {}
+  Indexer(const Device& device, Facts& facts, DType index_dtype)
+      : device(device), facts(facts), b(device), index_dtype(index_dtype) {}
 
   /// A variable that stands for `value`, which lies in [0, extent).
   Size bind(Reg value, const Size& extent);
@@ -27,8 +28,12 @@ class Indexer {
   /// The same with a count that varies, up to `limit`.
   void loop(const Size& count, const Size& limit, const std::function<void(const Size&)>& body);
   /// Conditions that are the same in all lanes, and hold if those of a pack hold in some lane.
-  std::vector<Size> in_any_lane(const std::vector<Size>& conditions, int lanes) const { return at_ends(conditions, 0, lanes - 1, false).value(); }
-  void when(const std::vector<Size>& conditions, const std::function<void()>& body) { b.branch(holds(conditions), body); }
+  std::vector<Size> in_any_lane(const std::vector<Size>& conditions, int lanes) const {
+    return at_ends(conditions, 0, lanes - 1, false).value();
+  }
+  void when(const std::vector<Size>& conditions, const std::function<void()>& body) {
+    b.branch(holds(conditions), body);
+  }
 
   /// The accesses are as wide as the address allows. A load that is the same in every lane gives a scalar.
   Reg load(int memory, const Size& address, const std::vector<Size>& conditions, int lanes);
@@ -48,14 +53,19 @@ class Indexer {
   /// The step of `index` from lane to lane, if it is the same throughout.
   std::optional<Size> lane_stride(const Size& index) const;
   /// Each condition at the lane in [first, last] that favours it, or with `worst` at the one that does not.
-  std::optional<std::vector<Size>> at_ends(const std::vector<Size>& conditions, const Size& first, const Size& last, bool worst) const;
+  std::optional<std::vector<Size>> at_ends(const std::vector<Size>& conditions, const Size& first, const Size& last,
+                                           bool worst) const;
   std::optional<Size> lanes_left_in_row(const Atom& atom) const;
   std::optional<Size> lanes_left_in_row(const Size& address) const;
-  Reg access(Code code, int memory, int lanes, const Size& address, Reg guard, Reg mask, Reg value = kNone, Reg peer = kNone);
-  Reg access_each_lane(Code code, int memory, int lanes, const Size& address, const std::vector<Size>& conditions, Reg value, Reg peer);
-  Reg load_in_pieces(int memory, const Size& address, const Size& stride, const std::vector<Size>& conditions, int lanes);
+  Reg access(Code code, int memory, int lanes, const Size& address, Reg guard, Reg mask, Reg value = kNone,
+             Reg peer = kNone);
+  Reg access_each_lane(Code code, int memory, int lanes, const Size& address, const std::vector<Size>& conditions,
+                       Reg value, Reg peer);
+  Reg load_in_pieces(int memory, const Size& address, const Size& stride, const std::vector<Size>& conditions,
+                     int lanes);
   Reg load_shifted(int memory, const Size& start, const std::vector<Size>& conditions, int lanes);
-  void store_in_pieces(int memory, const Size& address, const Size& stride, const std::vector<Size>& conditions, Reg value, Reg peer);
+  void store_in_pieces(int memory, const Size& address, const Size& stride, const std::vector<Size>& conditions,
+                       Reg value, Reg peer);
 
   std::vector<Reg> variables_{kNone};  // the lane comes first
 };

@@ -1,7 +1,6 @@
 #include "schedule/lowering.h"
 
 #include "base/errors.h"
-#include "schedule/tuned.h"
 
 namespace braze {
 namespace {
@@ -35,8 +34,11 @@ bool fits_32_bits(const Group& group, Facts& facts) {
 }  // namespace
 
 Lowering::Lowering(const Group& group, std::vector<Buffer>& buffers, const Device& device, Facts& facts)
-    : Indexer(device, facts, device.is_gpu && fits_32_bits(group, facts) ? DType::i32 : DType::i64), group(group), level(levels(group)), buffers_(buffers) {
-  if (device.overlaps_launches && tuned("PDL", 1)) b.add({Code::follow, {}, {argument({0, kIsFollowed}, DType::boolean)}});
+    : Indexer(device, facts, device.is_gpu && fits_32_bits(group, facts) ? DType::i32 : DType::i64),
+      group(group),
+      level(levels(group)),
+      buffers_(buffers) {
+  if (device.overlaps_launches) b.add({Code::follow, {}, {argument({0, kIsFollowed}, DType::boolean)}});
 }
 
 Reg Lowering::value(TermId id, Pack& pack) {
@@ -66,7 +68,8 @@ Reg Lowering::compute(TermId id, Pack& pack) {
     case Kind::constant: return b.constant(term.constant, term.dtype);
     case Kind::index:
       if (term.index.is_constant()) return b.number(term.index.offset(), term.dtype);
-      return varies(term.index) ? b.cast(emit(resolve(term.index, pack)), term.dtype) : argument({term.index}, term.dtype);
+      return varies(term.index) ? b.cast(emit(resolve(term.index, pack)), term.dtype)
+                                : argument({term.index}, term.dtype);
     case Kind::test: {
       const Reg test = holds({resolve(term.index, pack)});
       return test == kNone ? b.number(1, DType::boolean) : test;
@@ -76,11 +79,17 @@ Reg Lowering::compute(TermId id, Pack& pack) {
         return load(detour->second.memory, detour->second.address(pack), pack.conditions, pack.lanes);
       }
       // What has one address everywhere is there for every thread to read.
-      return load(memory_of(term.buffer), resolve(term.index, pack), level[id] == kUniform && term.guards.empty() && b.kernel.memories[memory_of(term.buffer)].use == Use::read ? std::vector<Size>{} : conditions(term, pack), pack.lanes);
+      return load(
+          memory_of(term.buffer), resolve(term.index, pack),
+          level[id] == kUniform && term.guards.empty() && b.kernel.memories[memory_of(term.buffer)].use == Use::read
+              ? std::vector<Size>{}
+              : conditions(term, pack),
+          pack.lanes);
     case Kind::argument: return argument({term.index, term.buffer}, term.dtype);
     case Kind::apply: {
       const auto op = static_cast<ScalarOp>(term.function);
-      if (op == ScalarOp::eq && group.terms[term.operands[0]].kind == Kind::index && varies(group.terms[term.operands[0]].index)) {
+      if (op == ScalarOp::eq && group.terms[term.operands[0]].kind == Kind::index &&
+          varies(group.terms[term.operands[0]].index)) {
         return is_at(resolve(group.terms[term.operands[0]].index, pack), value(term.operands[1], pack));
       }
       return b.apply(term.ignores_nan ? unchecked(op) : op, operands());
@@ -99,7 +108,9 @@ Reg Lowering::compute(TermId id, Pack& pack) {
 Reg Lowering::is_at(const Size& position, Reg target) {
   const Reg narrow = b.cast(target, index_dtype);
   const Reg nowhere = b.constant(identity(ReduceOp::max, index_dtype), index_dtype);
-  const Reg wanted = index_dtype == DType::i64 ? target : b.select(b.apply(ScalarOp::eq, {b.cast(narrow, DType::i64), target}), narrow, nowhere);
+  const Reg wanted = index_dtype == DType::i64
+                         ? target
+                         : b.select(b.apply(ScalarOp::eq, {b.cast(narrow, DType::i64), target}), narrow, nowhere);
   const Size start = at_lane(position, 0);
   return b.apply(ScalarOp::eq, {emit(position - start), b.apply(ScalarOp::sub, {wanted, emit(start)})});
 }
@@ -110,7 +121,10 @@ Reg Lowering::check(const Term& term, Pack& pack) {
                          ? b.apply(ScalarOp::eq, {checked, b.like(checked, 0)})
                          : b.apply(ScalarOp::le, {b.cast(emit(term.index), DType::u64), b.cast(checked, DType::u64)});
   if (b.known(is_bad) != Scalar{0}) {
-    b.add({Code::trap, {}, {b.fold_lanes(ScalarOp::bit_or, b.both(is_bad, holds(conditions(term, pack))))}, term.function});
+    b.add({Code::trap,
+           {},
+           {b.fold_lanes(ScalarOp::bit_or, b.both(is_bad, holds(conditions(term, pack))))},
+           term.function});
   }
   return checked;
 }
@@ -119,7 +133,8 @@ void Lowering::store_result(int store_id, Pack& pack) {
   const Store& target = group.stores[store_id];
   const Reg result = b.splat(value(target.value, pack), pack.lanes);
   const auto detour = store_detours.find(store_id);
-  if (detour != store_detours.end()) store(detour->second.memory, detour->second.address(pack), pack.conditions, result);
+  if (detour != store_detours.end())
+    store(detour->second.memory, detour->second.address(pack), pack.conditions, result);
   else store(memory_of(target.buffer), resolve(target.address, pack), pack.conditions, result);
 }
 
@@ -154,7 +169,13 @@ int Lowering::counters(const Size& how_many) {
 Launch Lowering::finish(const Size& blocks, std::string description) {
   std::map<int, BufferId> by_memory;
   for (const auto& [buffer, memory] : memories_) by_memory[memory] = buffer;
-  return {b.finish(), blocks, 1, map(by_memory, [](const auto& entry) { return entry.second; }), scalars, counters_, std::move(description)};
+  return {b.finish(),
+          blocks,
+          1,
+          map(by_memory, [](const auto& entry) { return entry.second; }),
+          scalars,
+          counters_,
+          std::move(description)};
 }
 
 }  // namespace braze

@@ -10,20 +10,26 @@ using Kind = Term::Kind;
 bool counts_the_row(const Group& group, TermId id) {
   const Size elements = product(group.extents(group.axes_where(true)));
   const Term& term = group.terms[id];
-  if (term.kind == Kind::cast && !is_float(group.terms[term.operands[0]].dtype)) return counts_the_row(group, term.operands[0]);
+  if (term.kind == Kind::cast && !is_float(group.terms[term.operands[0]].dtype))
+    return counts_the_row(group, term.operands[0]);
   if (term.kind == Kind::index) return term.index == elements;
-  return term.kind == Kind::constant && elements.is_constant() && term.constant == to_scalar(elements.offset(), term.dtype);
+  return term.kind == Kind::constant && elements.is_constant() &&
+         term.constant == to_scalar(elements.offset(), term.dtype);
 }
 
 /// The `m` of where(abs(m) == inf, 0, m).
 std::optional<TermId> zero_if_infinite(const Group& group, TermId id) {
-  const auto is_constant = [&](TermId term, double value) { return group.terms[term].kind == Kind::constant && group.terms[term].constant.real() == value; };
+  const auto is_constant = [&](TermId term, double value) {
+    return group.terms[term].kind == Kind::constant && group.terms[term].constant.real() == value;
+  };
   const Term& select = group.terms[id];
   if (!select.applies(ScalarOp::select) || !is_constant(select.operands[1], 0)) return std::nullopt;
   const Term& test = group.terms[select.operands[0]];
-  if (!test.applies(ScalarOp::eq) || !is_constant(test.operands[1], std::numeric_limits<double>::infinity())) return std::nullopt;
+  if (!test.applies(ScalarOp::eq) || !is_constant(test.operands[1], std::numeric_limits<double>::infinity()))
+    return std::nullopt;
   const Term& size = group.terms[test.operands[0]];
-  return size.applies(ScalarOp::abs) && size.operands[0] == select.operands[2] ? std::optional(select.operands[2]) : std::nullopt;
+  return size.applies(ScalarOp::abs) && size.operands[0] == select.operands[2] ? std::optional(select.operands[2])
+                                                                               : std::nullopt;
 }
 
 /// Recognizes sum(exp(x - max(x))) and sum((x - sum(x) / n)^2), by their structure alone.
@@ -47,7 +53,13 @@ std::optional<Reduction> as_pair(const Group& group, TermId id) {
   const ReduceOp op = is_exp ? ReduceOp::max : ReduceOp::sum;
   const Term& first = group.terms[inner];
   if (!first.reduces(op) || first.across || first.operands[0] != difference.operands[0]) return std::nullopt;
-  return Reduction{is_exp ? Reduction::Kind::exponentials : Reduction::Kind::moments, op, outer.dtype, first.operands, {inner, id}, first.ignores_nan && !finite, finite.has_value()};
+  return Reduction{is_exp ? Reduction::Kind::exponentials : Reduction::Kind::moments,
+                   op,
+                   outer.dtype,
+                   first.operands,
+                   {inner, id},
+                   first.ignores_nan && !finite,
+                   finite.has_value()};
 }
 
 /// Picks what waits on chip between sweeps: of the ways to get a term back, the one with the fewest bytes.
@@ -70,7 +82,9 @@ class Holder {
   void choose(Phases& phases) const {
     std::vector<int> first_sweep(group_.terms.size(), -1);
     for (int sweep = 0; sweep < count(phases.sweeps); ++sweep) {
-      const std::vector<bool> needed = reachable(group_, phases.sweeps[sweep].roots, [&](TermId id) { return first_sweep[id] >= 0 || (level_[id] & kReduced) == 0; });
+      const std::vector<bool> needed = reachable(group_, phases.sweeps[sweep].roots, [&](TermId id) {
+        return first_sweep[id] >= 0 || (level_[id] & kReduced) == 0;
+      });
       for (TermId id = 0; id < count(needed); ++id) {
         if (!needed[id] || first_sweep[id] < 0) continue;
         for (const TermId source : cheapest_[id]) add_once(phases.sweeps[first_sweep[source]].keeps, source);
@@ -115,13 +129,19 @@ Phases make_phases(const Group& group, bool pair) {
       ++phases.column_sums;
     } else if (const std::optional<Reduction> paired = pair ? as_pair(group, id) : std::nullopt) {
       std::vector<Reduction>& reductions = sweep_for(paired->operands).reductions;
-      std::erase_if(reductions, [&](const Reduction& other) { return other.results == std::vector{paired->results[0]}; });
+      std::erase_if(reductions,
+                    [&](const Reduction& other) { return other.results == std::vector{paired->results[0]}; });
       reductions.push_back(*paired);
       ready[id] = ready[paired->results[0]];
     } else {
       const auto op = static_cast<ReduceOp>(term.function);
-      sweep_for(term.operands).reductions.push_back(
-          {is_positional(op) ? Reduction::Kind::position : Reduction::Kind::plain, op, group.terms[term.operands[0]].dtype, term.operands, {id}, term.ignores_nan});
+      sweep_for(term.operands)
+          .reductions.push_back({is_positional(op) ? Reduction::Kind::position : Reduction::Kind::plain,
+                                 op,
+                                 group.terms[term.operands[0]].dtype,
+                                 term.operands,
+                                 {id},
+                                 term.ignores_nan});
       ++ready[id];
     }
   }

@@ -23,7 +23,8 @@ Group finish_column_sums(const Group& group, const ColumnPartials& partials, Fac
   TermTable table(result);
   copy_body(source, positions, result, table, [&](Term& term, TermId id) -> std::optional<TermId> {
     if (!std::exchange(term.across, false)) return std::nullopt;
-    term.operands = {table.add({.kind = Term::Kind::load, .dtype = term.dtype, .index = address, .buffer = partials.buffers.at(id)})};
+    term.operands = {table.add(
+        {.kind = Term::Kind::load, .dtype = term.dtype, .index = address, .buffer = partials.buffers.at(id)})};
     return partials.rows == 1 ? std::optional(term.operands[0]) : std::nullopt;
   });
   return tidy_axes(without_unused_terms(result), facts);
@@ -34,7 +35,9 @@ Group with_short_rows_swept(const Group& group, const Device& device, Facts& fac
   constexpr int kLeastRowValues = 2;
   if (!group.axes_where(true).empty() || choose_lanes(group, facts, true).fit != Lanes::Fit::flat) return group;
   const int inner = count(group.axes) - 1;
-  const auto is_row_value = [&](const Access& access) { return varies(access.address) && !depends_on(access.address, inner); };
+  const auto is_row_value = [&](const Access& access) {
+    return varies(access.address) && !depends_on(access.address, inner);
+  };
   if (std::ranges::count_if(accesses(group), is_row_value) < kLeastRowValues) return group;
   Group swept = group;
   swept.axes[inner].reduced = true;
@@ -47,7 +50,8 @@ Group prepare(const Group& group, const Device& device, Facts& facts) {
   return with_short_rows_swept(with_known_alignment(with_long_transposed_axis(group, facts), facts), device, facts);
 }
 
-Launch build_kernel(const Group& group, std::vector<Buffer>& buffers, Device device, Facts& facts, ColumnPartials& partials) {
+Launch build_kernel(const Group& group, std::vector<Buffer>& buffers, Device device, Facts& facts,
+                    ColumnPartials& partials) {
   const int shared_bytes = device.shared_bytes;
   while (true) {
     Lowering lowering(group, buffers, device, facts);
@@ -64,10 +68,13 @@ Launch build_kernel(const Group& group, std::vector<Buffer>& buffers, Device dev
 
 std::vector<Launch> schedule(const Group& group, std::vector<Buffer>& buffers, const Device& device, Facts& facts) {
   std::vector<Launch> launches;
-  const auto schedule_next = [&](const Group& next) { std::ranges::move(schedule(next, buffers, device, facts), std::back_inserter(launches)); };
+  const auto schedule_next = [&](const Group& next) {
+    std::ranges::move(schedule(next, buffers, device, facts), std::back_inserter(launches));
+  };
   const Group prepared = prepare(group, device, facts);
   for (const auto take_apart : {with_rows_unrolled, in_two_stages, scan_in_chunks}) {
-    if (const std::optional<std::vector<Group>> parts = take_apart(device.is_gpu ? prepared : group, buffers, device, facts)) {
+    if (const std::optional<std::vector<Group>> parts =
+            take_apart(device.is_gpu ? prepared : group, buffers, device, facts)) {
       std::ranges::for_each(*parts, schedule_next);
       return launches;
     }

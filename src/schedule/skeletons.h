@@ -15,11 +15,14 @@ Group with_long_transposed_axis(const Group& group, Facts& facts);
 /// Whether the group's reduced elements lie in short runs, with kept ones in between.
 bool reads_scraps(const Group& group, Facts& facts);
 /// Such a group as a reduction of columns and one of their results, if its reductions allow that.
-std::optional<std::vector<Group>> in_two_stages(const Group& group, std::vector<Buffer>& buffers, const Device& device, Facts& facts);
+std::optional<std::vector<Group>> in_two_stages(const Group& group, std::vector<Buffer>& buffers, const Device& device,
+                                                Facts& facts);
 /// A reduction over very few elements as a pointwise group.
-std::optional<std::vector<Group>> with_rows_unrolled(const Group& group, std::vector<Buffer>& buffers, const Device& device, Facts& facts);
+std::optional<std::vector<Group>> with_rows_unrolled(const Group& group, std::vector<Buffer>& buffers,
+                                                     const Device& device, Facts& facts);
 /// A scan of few long rows as three groups that can each fill a GPU.
-std::optional<std::vector<Group>> scan_in_chunks(const Group& group, std::vector<Buffer>& buffers, const Device& device, Facts& facts);
+std::optional<std::vector<Group>> scan_in_chunks(const Group& group, std::vector<Buffer>& buffers, const Device& device,
+                                                 Facts& facts);
 
 /// Where a kernel leaves its partial column sums: for each such term, `rows` rows of the reduced axes.
 struct ColumnPartials {

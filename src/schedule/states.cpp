@@ -19,7 +19,8 @@ class Merger {
   Reg fold(ScalarOp op, const std::function<Reg(const State&)>& value_of) const {
     std::vector<Reg> values = map(parts_, value_of);
     for (int stride = 1; stride < count(values); stride *= 2) {
-      for (int i = 0; i + stride < count(values); i += 2 * stride) values[i] = b_.apply(op, {values[i], values[i + stride]});
+      for (int i = 0; i + stride < count(values); i += 2 * stride)
+        values[i] = b_.apply(op, {values[i], values[i + stride]});
     }
     return spread_ ? spread_(op, values[0]) : values[0];
   }
@@ -32,14 +33,16 @@ class Merger {
     const Reg best = fold(op, 0);
     return {best, fold(ScalarOp::min, [&](const State& part) {
               Reg wins = b_.apply(ScalarOp::eq, {part[0], best});
-              if (is_float(b_.type(best).dtype)) wins = b_.apply(ScalarOp::bit_or, {wins, b_.apply(ScalarOp::ne, {part[0], part[0]})});
+              if (is_float(b_.type(best).dtype))
+                wins = b_.apply(ScalarOp::bit_or, {wins, b_.apply(ScalarOp::ne, {part[0], part[0]})});
               return b_.select(wins, part[1], no_position(b_, b_.type(part[1]).dtype));
             })};
   }
 
   State moments() const {
     const auto mean_of = [&](Reg sum, Reg n) {
-      return b_.apply(ScalarOp::mul, {sum, b_.apply(ScalarOp::quick_reciprocal, {b_.apply(ScalarOp::fmax, {n, b_.like(n, 1)})})});
+      return b_.apply(ScalarOp::mul,
+                      {sum, b_.apply(ScalarOp::quick_reciprocal, {b_.apply(ScalarOp::fmax, {n, b_.like(n, 1)})})});
     };
     const Reg sum = fold(ScalarOp::add, 0);
     const Reg n = fold(ScalarOp::add, 1);
@@ -50,7 +53,8 @@ class Merger {
       const Reg distance = b_.apply(ScalarOp::sub, {is_element ? part[0] : mean_of(part[0], part[1]), mean});
       const Reg weighted = b_.apply(ScalarOp::mul, {distance, part[1]});
       if (!is_element) squares = squares == kNone ? part[2] : b_.apply(ScalarOp::add, {squares, part[2]});
-      squares = squares == kNone ? b_.apply(ScalarOp::mul, {weighted, distance}) : b_.apply(ScalarOp::fma, {weighted, distance, squares});
+      squares = squares == kNone ? b_.apply(ScalarOp::mul, {weighted, distance})
+                                 : b_.apply(ScalarOp::fma, {weighted, distance, squares});
     }
     return {sum, n, spread_ ? spread_(ScalarOp::add, squares) : squares};
   }
@@ -61,7 +65,8 @@ class Merger {
     const Reg shift = b_.select(b_.apply(ScalarOp::eq, {peak, b_.like(peak, kMinusInfinity)}), b_.like(peak, 0), peak);
     return {peak, fold(ScalarOp::add, [&](const State& part) {
               // quick_exp loses bits only far below the max, where its result hardly counts.
-              return b_.apply(ScalarOp::mul, {part[1], b_.apply(ScalarOp::quick_exp, {b_.apply(ScalarOp::sub, {part[0], shift})})});
+              return b_.apply(ScalarOp::mul,
+                              {part[1], b_.apply(ScalarOp::quick_exp, {b_.apply(ScalarOp::sub, {part[0], shift})})});
             })};
   }
 
@@ -112,9 +117,11 @@ std::vector<Reg> finish(Builder& b, const Reduction& reduction, const State& sta
     case Kind::position: return {b.cast(state[1], DType::i64)};
     case Kind::moments: return {first, state[2]};
     case Kind::exponentials:
-      if (reduction.shifts_finite) return {first, b.select(b.apply(ScalarOp::eq, {first, b.like(first, -kMinusInfinity)}), first, state[1])};
+      if (reduction.shifts_finite)
+        return {first, b.select(b.apply(ScalarOp::eq, {first, b.like(first, -kMinusInfinity)}), first, state[1])};
       // In a row of nothing but -inf, x - max is NaN.
-      return {first, b.select(b.apply(ScalarOp::eq, {first, b.like(first, kMinusInfinity)}), b.like(first, std::numeric_limits<double>::quiet_NaN()), state[1])};
+      return {first, b.select(b.apply(ScalarOp::eq, {first, b.like(first, kMinusInfinity)}),
+                              b.like(first, std::numeric_limits<double>::quiet_NaN()), state[1])};
     default: return {first};
   }
 }

@@ -1,5 +1,4 @@
 #include "schedule/sweeps.h"
-#include "schedule/tuned.h"
 
 namespace braze {
 namespace {
@@ -11,10 +10,14 @@ constexpr int kMostMergedElements = 16;
 /// Partial results that one thread asks for at a time.
 constexpr std::int64_t kPartsInFlight = 8;
 
-States carry_through_loop(Lowering& l, const Reductions& reductions, int lanes, const Size& rounds, const Size& limit, const Round& round) {
+States carry_through_loop(Lowering& l, const Reductions& reductions, int lanes, const Size& rounds, const Size& limit,
+                          const Round& round) {
   if (rounds == 1) return round(0, {});
-  const auto each_field = [](const States& states, const auto& function) { return map(states, [&](const State& state) { return map(state, function); }); };
-  const States variables = each_field(initial_states(l, reductions, lanes), [&](Reg field) { return l.b.variable(field); });
+  const auto each_field = [](const States& states, const auto& function) {
+    return map(states, [&](const State& state) { return map(state, function); });
+  };
+  const States variables =
+      each_field(initial_states(l, reductions, lanes), [&](Reg field) { return l.b.variable(field); });
   const auto current = [&] { return each_field(variables, [&](Reg variable) { return l.b.get(variable); }); };
   l.loop(rounds, limit, [&](const Size& index) {
     const States next = round(index, current());
@@ -36,7 +39,9 @@ void prepare_row(Lowering& l, const Sweep& sweep, Pack& row) {
 }
 
 void load_batch(Lowering& l, const Sweep& sweep, std::span<Pack> packs) {
-  const auto is_known = [&](TermId id) { return packs[0].values.contains(id) || (packs[0].row != nullptr && (l.level[id] & kReduced) == 0); };
+  const auto is_known = [&](TermId id) {
+    return packs[0].values.contains(id) || (packs[0].row != nullptr && (l.level[id] & kReduced) == 0);
+  };
   const std::vector<bool> needed = reachable(l.group, sweep.roots, is_known);
   const bool has_kept_axes = !l.group.axes_where(false).empty();
   for (TermId id = 0; id < count(needed); ++id) {
@@ -60,14 +65,15 @@ States run_batch(Lowering& l, const Sweep& sweep, std::span<Pack> packs, const S
     std::vector<Size> inside = pack.conditions;
     if (pack.row != nullptr) inside.erase(inside.begin(), inside.begin() + count(pack.row->conditions));
     elements.push_back(map(sweep.reductions, [&](const Reduction& reduction) {
-      std::vector<Reg> operands = map(reduction.operands, [&](TermId operand) { return b.splat(l.value(operand, pack), pack.lanes); });
+      std::vector<Reg> operands =
+          map(reduction.operands, [&](TermId operand) { return b.splat(l.value(operand, pack), pack.lanes); });
       if (reduction.kind == Reduction::Kind::position) operands[1] = b.cast(operands[1], l.index_dtype);
       return element_state(b, reduction, operands, l.holds(inside));
     }));
   }
   const int lanes = packs[0].lanes;
   const Spread across_lanes = [&](ScalarOp op, Reg value) { return b.fold_lanes(op, b.splat(value, lanes)); };
-  const int at_once = std::max(tuned("MERGED", kMostMergedElements) / lanes, fold_lanes ? 1 : 4);
+  const int at_once = std::max(kMostMergedElements / lanes, fold_lanes ? 1 : 4);
   States states = carried;
   for (int first = 0; first < count(elements); first += at_once) {
     std::vector<States> parts(elements.begin() + first, elements.begin() + std::min(first + at_once, count(elements)));
@@ -96,7 +102,8 @@ States merge_each(Builder& b, const Reductions& reductions, const std::vector<St
     for (const States& part : parts) {
       if (!part.empty()) own.push_back(part[i]);
     }
-    const bool is_merged = own.size() == 1 && !spread && !contains(own[0], kNone) && reductions[i].kind != Reduction::Kind::exponentials;
+    const bool is_merged =
+        own.size() == 1 && !spread && !contains(own[0], kNone) && reductions[i].kind != Reduction::Kind::exponentials;
     return is_merged ? own[0] : merge(b, reductions[i], own, spread);
   });
 }
@@ -107,30 +114,40 @@ States initial_states(Lowering& l, const Reductions& reductions, int lanes) {
   });
 }
 
-States accumulate(Lowering& l, const Reductions& reductions, int lanes, const Size& count, const Size& limit, const Round& round) {
+States accumulate(Lowering& l, const Reductions& reductions, int lanes, const Size& count, const Size& limit,
+                  const Round& round) {
   const bool rounds_off = std::ranges::any_of(reductions, [](const Reduction& reduction) {
-    return is_float(reduction.dtype) && (reduction.op == ReduceOp::sum || reduction.kind == Reduction::Kind::exponentials);
+    return is_float(reduction.dtype) &&
+           (reduction.op == ReduceOp::sum || reduction.kind == Reduction::Kind::exponentials);
   });
-  if (!rounds_off || provably_nonnegative(kBlockOfRounds - limit)) return carry_through_loop(l, reductions, lanes, count, limit, round);
-  return carry_through_loop(l, reductions, lanes, ceil_div(count, kBlockOfRounds), ceil_div(limit, kBlockOfRounds), [&](const Size& outer, const States& carried) {
-    const Size first = outer * kBlockOfRounds;
-    const States block = carry_through_loop(l, reductions, lanes, min(count - first, kBlockOfRounds), kBlockOfRounds,
-                                            [&](const Size& inner, const States& states) { return round(l.bind(l.emit(first + inner), limit), states); });
-    return merge_each(l.b, reductions, {block, carried});
-  });
+  if (!rounds_off || provably_nonnegative(kBlockOfRounds - limit))
+    return carry_through_loop(l, reductions, lanes, count, limit, round);
+  return carry_through_loop(l, reductions, lanes, ceil_div(count, kBlockOfRounds), ceil_div(limit, kBlockOfRounds),
+                            [&](const Size& outer, const States& carried) {
+                              const Size first = outer * kBlockOfRounds;
+                              const States block =
+                                  carry_through_loop(l, reductions, lanes, min(count - first, kBlockOfRounds),
+                                                     kBlockOfRounds, [&](const Size& inner, const States& states) {
+                                                       return round(l.bind(l.emit(first + inner), limit), states);
+                                                     });
+                              return merge_each(l.b, reductions, {block, carried});
+                            });
 }
 
-StateTable::StateTable(Lowering& l, const Reductions& reductions, const Size& parts, const Size& columns, Memory::Use use)
+StateTable::StateTable(Lowering& l, const Reductions& reductions, const Size& parts, const Size& columns,
+                       Memory::Use use)
     : l_(l), reductions_(reductions), columns_(columns) {
   memories_ = map(initial_states(l, reductions, 1), [&](const State& state) {
     return map(state, [&](Reg field) {
       const DType dtype = l.b.type(field).dtype;
-      return use == Memory::Use::shared ? l.shared(dtype, (parts * columns).offset()) : l.scratch(dtype, parts * columns, use).second;
+      return use == Memory::Use::shared ? l.shared(dtype, (parts * columns).offset())
+                                        : l.scratch(dtype, parts * columns, use).second;
     });
   });
 }
 
-void StateTable::write(const States& states, const Size& part, const Size& column, const std::vector<Size>& conditions, int lanes, Reg peer) {
+void StateTable::write(const States& states, const Size& part, const Size& column, const std::vector<Size>& conditions,
+                       int lanes, Reg peer) {
   for (int i = 0; i < count(states); ++i) {
     for (int field = 0; field < count(states[i]); ++field) {
       l_.store(memories_[i][field], part * columns_ + column, conditions, l_.b.splat(states[i][field], lanes), peer);
@@ -149,7 +166,8 @@ States StateTable::read(const Size& part, const Size& column, const std::vector<
   return states;
 }
 
-States StateTable::gather(const Size& first, int stride, const Size& end, const Size& column, const std::vector<Size>& conditions, int lanes) {
+States StateTable::gather(const Size& first, int stride, const Size& end, const Size& column,
+                          const std::vector<Size>& conditions, int lanes) {
   const Size each = ceil_div(end, stride);
   const std::int64_t most = std::max<std::int64_t>(kPartsInFlight * (lanes == 1 ? 2 : 1) / std::max(1, lanes / 4), 1);
   const int batch = static_cast<int>(each.is_constant() ? std::min(each.offset(), most) : most);
@@ -166,13 +184,15 @@ States StateTable::gather(const Size& first, int stride, const Size& end, const 
   });
 }
 
-void when_last_to_arrive(Lowering& l, const Size& tile, const Size& tiles, const Size& parts, const std::function<void()>& body) {
+void when_last_to_arrive(Lowering& l, const Size& tile, const Size& tiles, const Size& parts,
+                         const std::function<void()>& body) {
   Builder& b = l.b;
   const int counters = l.counters(tiles);
   const int verdict = l.shared(DType::i32, 1);
   const Reg last = b.cast(l.emit(parts - 1), DType::i32);
   b.add({Code::barrier});
-  l.when({-l.thread()}, [&] { l.store(verdict, 0, {}, b.add({Code::ticket, {DType::i32}, {l.emit(tile), last}, 0, counters})); });
+  l.when({-l.thread()},
+         [&] { l.store(verdict, 0, {}, b.add({Code::ticket, {DType::i32}, {l.emit(tile), last}, 0, counters})); });
   b.add({Code::barrier});
   b.branch(b.apply(ScalarOp::eq, {l.load(verdict, 0, {}, 1), last}), body);
 }
@@ -180,9 +200,12 @@ void when_last_to_arrive(Lowering& l, const Size& tile, const Size& tiles, const
 Reg scan_lanes(Builder& b, const Term& scan, Reg value) {
   const auto op = static_cast<ReduceOp>(scan.function);
   const int lanes = b.type(value).lanes;
-  const Reg nothing = b.splat(b.constant(op == ReduceOp::sum ? to_scalar(-0.0, scan.dtype) : identity(op, scan.dtype), scan.dtype), lanes);
+  const Reg nothing = b.splat(
+      b.constant(op == ReduceOp::sum ? to_scalar(-0.0, scan.dtype) : identity(op, scan.dtype), scan.dtype), lanes);
   for (int distance = 1; distance < lanes; distance *= 2) {
-    value = b.apply(combiner(op), {value, b.pick({nothing, value}, map(first_integers(lanes), [&](int lane) { return lanes + lane - distance; }))});
+    value = b.apply(combiner(op), {value, b.pick({nothing, value}, map(first_integers(lanes), [&](int lane) {
+                                                   return lanes + lane - distance;
+                                                 }))});
   }
   return value;
 }

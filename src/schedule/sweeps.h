@@ -18,23 +18,27 @@ States run_batch(Lowering& l, const Sweep& sweep, std::span<Pack> packs, const S
 void finish_reductions(Lowering& l, const Reductions& reductions, const States& states, Pack& row);
 void store_row_results(Lowering& l, const Phases& phases, Pack& row);
 
-States merge_each(Builder& b, const Reductions& reductions, const std::vector<States>& parts, const Spread& spread = {});
+States merge_each(Builder& b, const Reductions& reductions, const std::vector<States>& parts,
+                  const Spread& spread = {});
 States initial_states(Lowering& l, const Reductions& reductions, int lanes);
 
 /// Threads the states through `count` rounds, which is at most `limit`. Long runs are summed in blocks.
 using Round = std::function<States(const Size& round, const States& carried)>;
-States accumulate(Lowering& l, const Reductions& reductions, int lanes, const Size& count, const Size& limit, const Round& round);
+States accumulate(Lowering& l, const Reductions& reductions, int lanes, const Size& count, const Size& limit,
+                  const Round& round);
 
 /// States in memory: a row of `columns` for each of several parts.
 class StateTable {
  public:
   StateTable(Lowering& l, const Reductions& reductions, const Size& parts, const Size& columns, Memory::Use use);
 
-  void write(const States& states, const Size& part, const Size& column, const std::vector<Size>& conditions, int lanes, Reg peer = kNone);
+  void write(const States& states, const Size& part, const Size& column, const std::vector<Size>& conditions, int lanes,
+             Reg peer = kNone);
   /// The initial states where the conditions fail.
   States read(const Size& part, const Size& column, const std::vector<Size>& conditions, int lanes);
   /// Merges the parts `first`, `first + stride`, and so on up to `end`.
-  States gather(const Size& first, int stride, const Size& end, const Size& column, const std::vector<Size>& conditions, int lanes);
+  States gather(const Size& first, int stride, const Size& end, const Size& column, const std::vector<Size>& conditions,
+                int lanes);
 
  private:
   Lowering& l_;
@@ -44,7 +48,8 @@ class StateTable {
 };
 
 /// Runs `body` in the block that is the last of `parts` to get here for its tile. It sees what they all wrote.
-void when_last_to_arrive(Lowering& l, const Size& tile, const Size& tiles, const Size& parts, const std::function<void()>& body);
+void when_last_to_arrive(Lowering& l, const Size& tile, const Size& tiles, const Size& parts,
+                         const std::function<void()>& body);
 
 /// The inclusive scan of the lanes.
 Reg scan_lanes(Builder& b, const Term& scan, Reg value);

@@ -19,13 +19,22 @@ class Terms {
   Terms(Group& group, DType dtype, TermTable& table) : group_(group), dtype_(dtype), table_(table) {}
 
   TermId apply(ScalarOp op, TermId a, TermId b) { return table_.apply(op, {a, b}); }
-  TermId reduce(ReduceOp op, TermId a) { return table_.add({.kind = Kind::reduce, .dtype = dtype_, .operands = {a}, .function = static_cast<int>(op)}); }
-  TermId load(BufferId buffer, const Size& address) { return table_.add({.kind = Kind::load, .dtype = dtype_, .index = address, .buffer = buffer}); }
-  TermId real(const Size& size) { return table_.add({.kind = Kind::cast, .dtype = dtype_, .operands = {table_.add({.kind = Kind::index, .dtype = DType::i64, .index = size})}}); }
+  TermId reduce(ReduceOp op, TermId a) {
+    return table_.add({.kind = Kind::reduce, .dtype = dtype_, .operands = {a}, .function = static_cast<int>(op)});
+  }
+  TermId load(BufferId buffer, const Size& address) {
+    return table_.add({.kind = Kind::load, .dtype = dtype_, .index = address, .buffer = buffer});
+  }
+  TermId real(const Size& size) {
+    return table_.add({.kind = Kind::cast,
+                       .dtype = dtype_,
+                       .operands = {table_.add({.kind = Kind::index, .dtype = DType::i64, .index = size})}});
+  }
 
   /// The square of `x` less its mean over the reduced axes.
   TermId squared_deviation(TermId x) {
-    const TermId mean = apply(ScalarOp::div, reduce(ReduceOp::sum, x), real(product(group_.extents(group_.axes_where(true)))));
+    const TermId mean =
+        apply(ScalarOp::div, reduce(ReduceOp::sum, x), real(product(group_.extents(group_.axes_where(true)))));
     const TermId deviation = apply(ScalarOp::sub, x, mean);
     return apply(ScalarOp::mul, deviation, deviation);
   }
@@ -40,25 +49,31 @@ class Terms {
 
 bool reads_scraps(const Group& group, Facts& facts) {
   const int inner = count(group.axes) - 1;
-  if (inner < 2 || !group.axes[inner].reduced || group.axes[inner - 1].reduced || group.axes_where(true).size() < 2) return false;
+  if (inner < 2 || !group.axes[inner].reduced || group.axes[inner - 1].reduced || group.axes_where(true).size() < 2)
+    return false;
   return facts.ceiling(group.axes[inner].extent) * bytes(major_accesses(group, facts)[0].dtype) < kLeastRunBytes;
 }
 
-std::optional<std::vector<Group>> in_two_stages(const Group& group, std::vector<Buffer>& buffers, const Device& device, Facts& facts) {
+std::optional<std::vector<Group>> in_two_stages(const Group& group, std::vector<Buffer>& buffers, const Device& device,
+                                                Facts& facts) {
   if (!reads_scraps(group, facts)) return std::nullopt;
-  const bool is_worth_a_launch = footprint(group, major_accesses(group, facts)[0], facts) > device.bytes_per_us * device.launch_us / 4;
+  const bool is_worth_a_launch =
+      footprint(group, major_accesses(group, facts)[0], facts) > device.bytes_per_us * device.launch_us / 4;
   if (!is_worth_a_launch) return std::nullopt;
   const Phases phases = make_phases(group, true);
   if (phases.sweeps.size() != 1 || phases.column_sums > 0 || !phases.sweeps[0].stores.empty()) return std::nullopt;
   const std::vector<Reduction>& reductions = phases.sweeps[0].reductions;
-  const auto splits = [](const Reduction& r) { return r.kind == Reduction::Kind::plain || r.kind == Reduction::Kind::moments; };
+  const auto splits = [](const Reduction& r) {
+    return r.kind == Reduction::Kind::plain || r.kind == Reduction::Kind::moments;
+  };
   if (!std::ranges::all_of(reductions, splits)) return std::nullopt;
 
   Group first = group;
   first.axes.back().reduced = false;
   first.stores.clear();
   const std::vector<int> columns = first.axes_where(false);
-  const Size column = dot(map(columns, [&](int axis) { return group.position(axis); }), row_major_strides(group.extents(columns)));
+  const Size column =
+      dot(map(columns, [&](int axis) { return group.position(axis); }), row_major_strides(group.extents(columns)));
   const Size depth = product(group.extents(first.axes_where(true)));
   Group second{group.place, group.axes, {}, {}, {}};
   for (const int axis : first.axes_where(true)) second.axes[axis].extent = 1;

@@ -12,7 +12,8 @@ constexpr int kMostUnrolledTerms = 400;
 
 }  // namespace
 
-std::optional<std::vector<Group>> with_rows_unrolled(const Group& group, std::vector<Buffer>& /*buffers*/, const Device& /*device*/, Facts& facts) {
+std::optional<std::vector<Group>> with_rows_unrolled(const Group& group, std::vector<Buffer>& /*buffers*/,
+                                                     const Device& /*device*/, Facts& facts) {
   const std::vector<int> reduced = group.axes_where(true);
   const Size length = product(group.extents(reduced));
   if (!group.has(Term::Kind::reduce) || !length.is_constant() || length.offset() > kLongestUnrolledRow ||
@@ -38,12 +39,14 @@ std::optional<std::vector<Group>> with_rows_unrolled(const Group& group, std::ve
     for (int i = 0; i < count(reductions); ++i) {
       const Reduction& reduction = reductions[i];
       TermId& total = totals[reduction.results[0]];
-      if (element == 0) total = table.add({.dtype = reduction.dtype, .constant = identity(reduction.op, reduction.dtype)});
+      if (element == 0)
+        total = table.add({.dtype = reduction.dtype, .constant = identity(reduction.op, reduction.dtype)});
       total = table.apply(combiner(reduction.op), {total, result.stores[i].value});
     }
     result.stores.clear();
   }
-  copy_body(group, positions, result, table, [&](Term&, TermId id) { return totals.contains(id) ? std::optional(totals[id]) : std::nullopt; });
+  copy_body(group, positions, result, table,
+            [&](Term&, TermId id) { return totals.contains(id) ? std::optional(totals[id]) : std::nullopt; });
   return std::vector{tidy_axes(without_unused_terms(result), facts)};
 }
 

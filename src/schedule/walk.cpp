@@ -4,7 +4,8 @@
 
 namespace braze {
 
-Walk::Walk(const Group& group, std::vector<int> axes, Lanes lanes) : axes_(std::move(axes)), lanes_(std::move(lanes)), extents_(group.extents(axes_)) {
+Walk::Walk(const Group& group, std::vector<int> axes, Lanes lanes)
+    : axes_(std::move(axes)), lanes_(std::move(lanes)), extents_(group.extents(axes_)) {
   if (axes_.empty()) return;
   if (lanes_.fit == Lanes::Fit::flat) {
     packs_ = ceil_div(product(extents_), lanes_.count);

@@ -10,11 +10,10 @@ import random
 import sys
 import warnings
 
+import braze
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
-
-import braze
 
 # Their results are random or uninitialized, or Dynamo cannot trace them at all.
 UNCOMPARABLE = ("empty", "rand", "normal", "dropout", "bernoulli", "multinomial", "jiterator", "resize", "lowrank")

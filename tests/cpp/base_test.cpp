@@ -54,7 +54,8 @@ Expression random_expression(std::mt19937& random, int depth) {
     case 4: return {a * kRows - b, [=](auto i, auto j, auto s) { return f(i, j, s) * s - g(i, j, s); }};
     case 5: return {floor_div(a, number), [=](auto... at) { return floor(f(at...), number); }};
     case 6: return {mod(a, number), [=](auto... at) { return f(at...) - floor(f(at...), number) * number; }};
-    case 7: return {floor_div(a, kRows * number), [=](auto i, auto j, auto s) { return floor(f(i, j, s), s * number); }};
+    case 7:
+      return {floor_div(a, kRows * number), [=](auto i, auto j, auto s) { return floor(f(i, j, s), s * number); }};
     default: return {min(a, b), [=](auto... at) { return std::min(f(at...), g(at...)); }};
   }
 }
@@ -69,7 +70,8 @@ TEST(IndexMap, SimplificationAndBoundsAgreeWithBruteForce) {
       const std::array<Size, 2> at{point % 12, point / 12};
       const std::int64_t expected = expression.value(point % 12, point / 12, rows[0]);
       ASSERT_EQ(evaluate(substitute_variables(expression.size, at), rows), expected) << to_string(expression.size);
-      ASSERT_TRUE(!range || (evaluate(range->low, rows) <= expected && expected <= evaluate(range->high, rows))) << to_string(expression.size);
+      ASSERT_TRUE(!range || (evaluate(range->low, rows) <= expected && expected <= evaluate(range->high, rows)))
+          << to_string(expression.size);
       ASSERT_TRUE(expected >= 0 || !provably_nonnegative(expression.size)) << to_string(expression.size);
     }
   }
@@ -79,7 +81,9 @@ TEST(Facts, HoldForExactlyTheCallsThatGiveTheSameAnswers) {
   Facts facts({3000, 8});
   EXPECT_EQ(facts.ceiling(kRows), 4096);
   EXPECT_TRUE(facts.divisible(kColumns, 4));
-  const auto holds = [&](std::int64_t rows, std::int64_t columns) { return all_hold(facts.recorded(), std::array{rows, columns}); };
+  const auto holds = [&](std::int64_t rows, std::int64_t columns) {
+    return all_hold(facts.recorded(), std::array{rows, columns});
+  };
   EXPECT_TRUE(holds(2049, 400) && holds(4096, 4));
   EXPECT_FALSE(holds(2048, 8) || holds(4097, 8) || holds(3000, 6));
 }

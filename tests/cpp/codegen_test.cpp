@@ -13,7 +13,8 @@ Kernel kernel_of(const Device& device, Type type, const std::function<Reg(Builde
   Builder b(device);
   b.kernel.name = "test";
   const Reg index = b.number(0, DType::i64);
-  const Reg y = function(b, b.add({Code::load, type, {index, kNone, kNone}, 0, b.memory({Memory::Use::read, type.dtype})}));
+  const Reg y =
+      function(b, b.add({Code::load, type, {index, kNone, kNone}, 0, b.memory({Memory::Use::read, type.dtype})}));
   b.add({Code::store, type, {index, kNone, kNone, y, kNone}, 0, b.memory({Memory::Use::written, type.dtype})});
   return b.finish();
 }
@@ -28,7 +29,8 @@ Reg clamp_below(Builder& b, Reg x) { return b.apply(ScalarOp::max, {x, b.like(x,
 
 TEST(Ptx, NewerGpusGetPtx80ForSm90WhichNothingContracts) {
   const std::string ptx = ptx_of(120, {DType::f32, 4}, square_plus_self);
-  for (const char* part : {".version 8.0", ".target sm_90", "mul.rn.f32", "add.rn.f32", "ld.global.nc.v4.b32"}) EXPECT_THAT(ptx, HasSubstr(part));
+  for (const char* part : {".version 8.0", ".target sm_90", "mul.rn.f32", "add.rn.f32", "ld.global.nc.v4.b32"})
+    EXPECT_THAT(ptx, HasSubstr(part));
   for (const char* part : {"f32x2", "fma"}) EXPECT_THAT(ptx, ::testing::Not(HasSubstr(part)));
 }
 
@@ -42,7 +44,9 @@ TEST(Ptx, InstructionsFollowTheCapability) {
 
 TEST(HostCode, TheInlineExpIsWithinOneAndAHalfUlp) {
   constexpr int kLanes = 16;
-  const HostFunction function = load_object(generate(kernel_of(host_cpu(), {DType::f32, kLanes}, [](Builder& b, Reg x) { return b.apply(ScalarOp::exp, {x}); }), host_cpu()));
+  const HostFunction function = load_object(generate(
+      kernel_of(host_cpu(), {DType::f32, kLanes}, [](Builder& b, Reg x) { return b.apply(ScalarOp::exp, {x}); }),
+      host_cpu()));
   std::array<float, kLanes> x{};
   std::array<float, kLanes> y{};
   std::array<void*, 3> arguments{nullptr, x.data(), y.data()};
@@ -52,8 +56,9 @@ TEST(HostCode, TheInlineExpIsWithinOneAndAHalfUlp) {
     for (int i = 0; i < kLanes; ++i) {
       const double exact = std::exp(static_cast<double>(x.at(i)));
       const auto nearest = static_cast<float>(exact);
-      const bool is_right = std::isfinite(nearest) ? std::abs(y.at(i) - exact) <= 1.5 * (std::nextafter(nearest, INFINITY) - nearest)
-                                                   : y.at(i) == nearest || (std::isnan(nearest) && std::isnan(y.at(i)));
+      const bool is_right = std::isfinite(nearest)
+                                ? std::abs(y.at(i) - exact) <= 1.5 * (std::nextafter(nearest, INFINITY) - nearest)
+                                : y.at(i) == nearest || (std::isnan(nearest) && std::isnan(y.at(i)));
       ASSERT_TRUE(is_right) << x.at(i) << " gives " << y.at(i);
     }
   }

@@ -27,12 +27,15 @@ TEST(GraphText, ParsesBackToTheSameText) {
 
 TEST(GraphText, ReadsTheSameWithAByteOrderMarkCrlfAndComments) {
   const std::string plain = "braze 1\n%0 = input : f32[2] cpu\n%1 = apply.neg %0 : f32[2] cpu\noutputs %1\n";
-  EXPECT_EQ(to_text(parse_graph("\xEF\xBB\xBF# note\r\nbraze 1\r\n\r\n%x = input : f32[2] cpu # x\r\n\t%y = apply.neg %x : f32[2] cpu\r\noutputs %y")), plain);
+  EXPECT_EQ(to_text(parse_graph("\xEF\xBB\xBF# note\r\nbraze 1\r\n\r\n%x = input : f32[2] cpu # x\r\n\t%y = apply.neg "
+                                "%x : f32[2] cpu\r\noutputs %y")),
+            plain);
 }
 
 TEST(GraphText, ErrorsGiveLineAndColumn) {
   const auto fails_with = [](const std::string& line, const std::string& message) {
-    EXPECT_THAT([&] { parse_graph("braze 1\n%0 = input : f32[2] cpu\n" + line); }, ThrowsMessage<Error>(HasSubstr(message)));
+    EXPECT_THAT([&] { parse_graph("braze 1\n%0 = input : f32[2] cpu\n" + line); },
+                ThrowsMessage<Error>(HasSubstr(message)));
   };
   fails_with("%1 = apply.frob %0 : f32[2] cpu", "line 3, column 12: unknown function 'frob'");
   fails_with("%1 = apply.neg %7 : f32[2] cpu", "line 3, column 17: %7 is not defined");
@@ -57,7 +60,9 @@ TEST(GraphText, EveryTruncationParsesOrIsRefused) {
 TEST(Verifier, NamesTheOpAndTheValue) {
   Graph graph;
   const Value x = input(graph, {DType::f32, {2, 3}});
-  const auto fails_with = [](const auto& build, const std::string& message) { EXPECT_THAT(build, ThrowsMessage<Error>(HasSubstr(message))); };
+  const auto fails_with = [](const auto& build, const std::string& message) {
+    EXPECT_THAT(build, ThrowsMessage<Error>(HasSubstr(message)));
+  };
   fails_with([&] { x + cast(x, DType::f64); }, "add: expected f64, not f32");
   fails_with([&] { x* input(graph, {DType::f32, {4}}); }, "mul: the shape [2, 4] does not match [2, 3]");
   fails_with([&] { x + input(graph, {DType::f32, {3}, {0}}); }, "add: tensors on cuda:0 and cpu meet");

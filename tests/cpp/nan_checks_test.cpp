@@ -36,7 +36,8 @@ TEST(NanChecks, GoWhereTheSumCarriesTheNan) {
 }
 
 TEST(NanChecks, APointwiseMaxNeedsNoReduction) {
-  EXPECT_THAT(dropped([](Value a) { return Values{minimum(a + flip(a, {0}), 10) - maximum(a, 0)}; }), ElementsAre("pointwise max"));
+  EXPECT_THAT(dropped([](Value a) { return Values{minimum(a + flip(a, {0}), 10) - maximum(a, 0)}; }),
+              ElementsAre("pointwise max"));
 }
 
 TEST(NanChecks, StayInEveryCounterExample) {
@@ -67,8 +68,18 @@ Value random_program(Value x, unsigned seed) {
   for (int step = 0; step < 6; ++step) {
     const Value a = made[made.size() - 1 - random() % 2];
     const Value b = made[random() % made.size()];
-    const Values choices{row_max(a), row_min(a), row_sum(a), maximum(a, b), minimum(a, 1), a - b, a + b, a * b, exp(a),
-                         where(a < b, a, b), apply(ScalarOp::fmax, {a, b}), logsumexp(a, {1}, true) - b};
+    const Values choices{row_max(a),
+                         row_min(a),
+                         row_sum(a),
+                         maximum(a, b),
+                         minimum(a, 1),
+                         a - b,
+                         a + b,
+                         a * b,
+                         exp(a),
+                         where(a < b, a, b),
+                         apply(ScalarOp::fmax, {a, b}),
+                         logsumexp(a, {1}, true) - b};
     made.push_back(broadcast_to(choices[random() % choices.size()], x.shape()));
   }
   return made.back() + made[random() % made.size()];
@@ -87,7 +98,9 @@ TEST(NanChecks, RandomGraphsGiveTheSameAnswersWithThePassOff) {
     const char* target = kTargets.at(with_drops++ % kTargets.size());
     Program with(graph_of(build), {target});
     Program without(graph_of(build), {target, true});
-    ASSERT_THAT(run(with, {x}, x.values.size()), ::testing::Pointwise(::testing::NanSensitiveFloatEq(), run(without, {x}, x.values.size()))) << "seed " << seed;
+    ASSERT_THAT(run(with, {x}, x.values.size()),
+                ::testing::Pointwise(::testing::NanSensitiveFloatEq(), run(without, {x}, x.values.size())))
+        << "seed " << seed;
   }
   EXPECT_GT(with_drops, 40);
 }

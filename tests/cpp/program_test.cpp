@@ -46,7 +46,8 @@ TEST(Program, AnEmptyAxisReducesToItsIdentityOrAnError) {
   EXPECT_THAT(over_nothing([](Value x) { return logsumexp(x, {1}); }), ElementsAre(-INFINITY, -INFINITY));
   EXPECT_THAT(over_nothing([](Value x) { return pad(concat({x, x}, 1), 1, 0, 1, 9); }), ElementsAre(9, 9));
   for (const ReduceOp op : {ReduceOp::max, ReduceOp::min, ReduceOp::argmax}) {
-    EXPECT_THAT([&] { over_nothing([&](Value x) { return reduce(op, x, {1}); }); }, ThrowsMessage<Error>(HasSubstr("axis 1 of [2, 0] is empty")));
+    EXPECT_THAT([&] { over_nothing([&](Value x) { return reduce(op, x, {1}); }); },
+                ThrowsMessage<Error>(HasSubstr("axis 1 of [2, 0] is empty")));
   }
 }
 
@@ -73,8 +74,10 @@ TEST(Program, WorkOnTheCpuNeverLoadsTheCudaDriver) {
 
 TEST(Program, ArgumentsThatDoNotFitAreNamed) {
   Program program(symbolic(2, [](Value x) { return x + permute(x, {1, 0}); }));
-  EXPECT_THAT([&] { run(program, {whole_numbers({2})}, 0); }, ThrowsMessage<Error>(HasSubstr("input 0: expected f32[s0, s1] cpu, not f32[2] cpu")));
-  EXPECT_THAT([&] { run(program, {whole_numbers({2, 3})}, 0); }, ThrowsMessage<Error>(HasSubstr("the shape [3, 2] does not match [2, 3]")));
+  EXPECT_THAT([&] { run(program, {whole_numbers({2})}, 0); },
+              ThrowsMessage<Error>(HasSubstr("input 0: expected f32[s0, s1] cpu, not f32[2] cpu")));
+  EXPECT_THAT([&] { run(program, {whole_numbers({2, 3})}, 0); },
+              ThrowsMessage<Error>(HasSubstr("the shape [3, 2] does not match [2, 3]")));
   EXPECT_THAT([&] { run(program, {}, 0); }, ThrowsMessage<Error>(HasSubstr("expected 1 tensors and 0 integers")));
   EXPECT_THAT(run(program, {{{2, 2}, {1, 2, 3, 4}}}, 4), ElementsAre(2, 5, 5, 8));
 }

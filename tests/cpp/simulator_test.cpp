@@ -14,8 +14,12 @@ class Simulator : public ::testing::Test {
   Simulator() { b.kernel.threads = kThreads; }
 
   Reg number(int value) { return b.number(value, DType::i32); }
-  Reg load(int memory, Reg index, int lanes = 1) { return b.add({Code::load, {DType::i32, lanes}, {index, kNone, kNone}, 0, memory}); }
-  void store(int memory, Reg index, Reg value) { b.add({Code::store, b.type(value), {index, kNone, kNone, value, kNone}, 0, memory}); }
+  Reg load(int memory, Reg index, int lanes = 1) {
+    return b.add({Code::load, {DType::i32, lanes}, {index, kNone, kNone}, 0, memory});
+  }
+  void store(int memory, Reg index, Reg value) {
+    b.add({Code::store, b.type(value), {index, kNone, kNone, value, kNone}, 0, memory});
+  }
 
   void reverse_through_shared_memory(bool with_barrier) {
     store(shared, thread, thread);

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
+import braze
 import pytest
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
-
-import braze
 from braze._backend import observing_backend
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 

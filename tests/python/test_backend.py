@@ -4,14 +4,13 @@ import subprocess
 import sys
 import weakref
 
+import braze
 import pytest
 import torch
 import torch.nn.functional as F
 from support import Target, needs_gpu
 from torch.distributions import MultivariateNormal
 from torch.utils.checkpoint import checkpoint
-
-import braze
 
 CPU = Target("cpu")
 
@@ -170,7 +169,13 @@ def test_a_group_never_spans_devices():
 
 @pytest.mark.parametrize(
     ("loc", "scale", "samples"),
-    [((1,), (1, 1), (4,)), ((3,), (3, 3), ()), ((0, 3), (3, 3), (2,)), ((5, 1, 3), (4, 3, 3), (2,)), ((2,), (2, 2), (0,))],
+    [
+        ((1,), (1, 1), (4,)),
+        ((3,), (3, 3), ()),
+        ((0, 3), (3, 3), (2,)),
+        ((5, 1, 3), (4, 3, 3), (2,)),
+        ((2,), (2, 2), (0,)),
+    ],
 )
 def test_multivariate_normal(loc, scale, samples, target):
     def fn(loc, scale):

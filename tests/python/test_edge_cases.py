@@ -1,13 +1,12 @@
 from pathlib import Path
 
+import braze
 import opinfo
 import pytest
 import runner
-from support import needs_gpu
-
-import braze
 from braze import _backend
 from braze._backend import Compiler
+from support import needs_gpu
 
 CASES = dict(runner.load([str(Path(runner.__file__).with_name("edge_cases.py"))], ""))
 # Accumulating scatters, linear algebra, and the gradient of overlapping windows, which is such a scatter.

@@ -1,11 +1,10 @@
 """What shares a kernel, and why the rest does not."""
 
+import braze
 import pytest
 import torch
 import torch.nn.functional as F
 from support import Target
-
-import braze
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 

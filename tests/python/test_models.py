@@ -1,14 +1,18 @@
+import braze
 import pytest
 import torch
 import torchvision
 import transformers as hf
 from support import Target, assert_as_accurate_as_eager
 
-import braze
-
 PRODUCTS = ("mm", "attention", "convolution", "embedding_dense_backward")
 LLAMA = hf.LlamaConfig(
-    vocab_size=500, hidden_size=128, intermediate_size=352, num_hidden_layers=2, num_attention_heads=4, num_key_value_heads=2
+    vocab_size=500,
+    hidden_size=128,
+    intermediate_size=352,
+    num_hidden_layers=2,
+    num_attention_heads=4,
+    num_key_value_heads=2,
 )
 GPT2 = hf.GPT2Config(vocab_size=503, n_embd=128, n_layer=2, n_head=4, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0)
 # For each model, pairs of ops that must share a kernel: a norm, the rotary embedding, an activation.
@@ -50,9 +54,7 @@ def test_a_language_model_matches_eager_with_all_but_its_products_fused(name, dt
 
 
 def test_a_convolutional_network_trains_and_updates_its_running_statistics():
-    first, second = (
-        (torch.manual_seed(0), torchvision.models.resnet18(num_classes=10).double())[1] for _ in range(2)
-    )
+    first, second = ((torch.manual_seed(0), torchvision.models.resnet18(num_classes=10).double())[1] for _ in range(2))
     images = torch.randn(4, 3, 48, 48, dtype=torch.float64).contiguous(memory_format=torch.channels_last)
     report = braze.Report()
     Target("cpu").compile(first, report)(images).square().mean().backward()

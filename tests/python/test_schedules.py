@@ -4,12 +4,11 @@ import re
 import shutil
 import subprocess
 
+import braze
 import pytest
 import torch
 import torch.nn.functional as F
 from support import Target, needs_gpu
-
-import braze
 
 BF16, F32 = torch.bfloat16, torch.float32
 
@@ -100,7 +99,9 @@ def test_the_ptx_assembles(gpu, chips, tmp_path):
     for name in PATHS:
         torch.compiler.reset()
         run_path(name, Dumping(gpu))
-    Dumping(gpu).check(lambda x, i: (x[i].double().sin().half() / 3, i // 3, x.erf() ** x), torch.rand(9), torch.arange(5))
+    Dumping(gpu).check(
+        lambda x, i: (x[i].double().sin().half() / 3, i // 3, x.erf() ** x), torch.rand(9), torch.arange(5)
+    )
     kernels = [text for module in modules for text in re.split(r"(?m)^(?=\.version)", module) if ".entry" in text]
     assert len(kernels) > len(PATHS)
     for number, text in enumerate(kernels):

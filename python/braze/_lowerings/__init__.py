@@ -16,8 +16,8 @@ DECOMPOSED = """
     frac glu glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish hardswish_backward hardtanh_backward
     heaviside huber_loss huber_loss_backward isneginf isposinf leaky_relu_backward log_sigmoid_backward
     logaddexp logaddexp2 logit logit_backward mish mish_backward mse_loss mse_loss_backward nan_to_num nansum
-    native_dropout_backward pixel_shuffle pixel_unshuffle _prelu_kernel _prelu_kernel_backward rad2deg rot90 _safe_softmax
-    sinc smooth_l1_loss smooth_l1_loss_backward soft_margin_loss soft_margin_loss_backward softplus_backward
+    native_dropout_backward pixel_shuffle pixel_unshuffle _prelu_kernel _prelu_kernel_backward rad2deg rot90
+    _safe_softmax sinc smooth_l1_loss smooth_l1_loss_backward soft_margin_loss soft_margin_loss_backward softplus_backward
     softshrink threshold trace xlogy special_xlog1py special_entr
 """.split()  # noqa: SIM905
 

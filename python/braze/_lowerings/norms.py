@@ -63,13 +63,25 @@ def group_norm(
     call: Call, x: Value, weight: Maybe, bias: Maybe, n: object, c: Integer, hw: Integer, groups: int, eps: float
 ) -> list[Value]:
     grouped, affine = in_groups(x, c, hw, groups)
-    y, mean, _, rstd = b.normalize(grouped, [2, 3], arranged(weight, affine), arranged(bias, affine), constant(eps), True)
+    y, mean, _, rstd = b.normalize(
+        grouped, [2, 3], arranged(weight, affine), arranged(bias, affine), constant(eps), True
+    )
     return [y, mean, rstd]
 
 
 @lowers(aten.native_group_norm_backward.default)
 def group_norm_backward(
-    call: Call, gradient: Value, x: Value, mean: Value, rstd: Value, weight: Maybe, n: object, c: Integer, hw: Integer, groups: int, mask: object
+    call: Call,
+    gradient: Value,
+    x: Value,
+    mean: Value,
+    rstd: Value,
+    weight: Maybe,
+    n: object,
+    c: Integer,
+    hw: Integer,
+    groups: int,
+    mask: object,
 ) -> Sequence[Value]:
     grouped, affine = in_groups(x, c, hw, groups)
     mean, rstd = (b.reshape(statistic, [*grouped.shape[:2], ONE, ONE]) for statistic in (mean, rstd))
@@ -89,7 +101,15 @@ def running_rstd(x: Value, variance: Value, eps: float) -> Value:
 
 @lowers(aten._native_batch_norm_legit_functional.default)
 def batch_norm(
-    call: Call, x: Value, weight: Maybe, bias: Maybe, running_mean: Maybe, running_var: Maybe, training: bool, momentum: float, eps: float
+    call: Call,
+    x: Value,
+    weight: Maybe,
+    bias: Maybe,
+    running_mean: Maybe,
+    running_var: Maybe,
+    training: bool,
+    momentum: float,
+    eps: float,
 ) -> list[Maybe]:
     axes, affine = per_channel(x)
     weight, bias = arranged(weight, affine), arranged(bias, affine)
@@ -129,7 +149,17 @@ def batch_norm_for_inference(
 
 @lowers(aten.native_batch_norm_backward.default)
 def batch_norm_backward(
-    call: Call, gradient: Value, x: Value, weight: Maybe, running_mean: Maybe, running_var: Value, mean: Maybe, rstd: Value, training: bool, eps: float, mask: object
+    call: Call,
+    gradient: Value,
+    x: Value,
+    weight: Maybe,
+    running_mean: Maybe,
+    running_var: Value,
+    mean: Maybe,
+    rstd: Value,
+    training: bool,
+    eps: float,
+    mask: object,
 ) -> Sequence[Value]:
     axes, affine = per_channel(x)
     if not training:

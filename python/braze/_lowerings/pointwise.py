@@ -30,10 +30,36 @@ def in_result_dtype(name: str, function: Callable[..., Value]) -> None:
     lowers(*overloads(getattr(aten, name)))(lambda call, *operands: function(*map(call.value, operands)))
 
 
-for name in (
-    "neg sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh "  # noqa: SIM905
-    "erf erfc lgamma atan2 hypot copysign"
-).split():
+for name in [
+    "neg",
+    "sqrt",
+    "rsqrt",
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "asinh",
+    "acosh",
+    "atanh",
+    "erf",
+    "erfc",
+    "lgamma",
+    "atan2",
+    "hypot",
+    "copysign",
+]:
     in_result_dtype(name, primitive(ScalarOp[name]))
 
 for name, op in {

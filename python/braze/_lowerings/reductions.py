@@ -59,7 +59,9 @@ def mean(call: Call, x: Value, dim: Dims = None, keepdim: bool = False, **_: obj
 
 
 @lowers(aten.var.correction, aten.var_mean.correction, aten.std.correction, aten.std_mean.correction)
-def spread(call: Call, x: Value, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> list[Value]:
+def spread(
+    call: Call, x: Value, dim: Dims = None, correction: float | None = None, keepdim: bool = False
+) -> list[Value]:
     wide, axes = b.widen(x), every_axis(x, dim)
     variance = b.variance(wide, axes, 1 if correction is None else constant(correction), True)
     is_deviation = call.node.target in (aten.std.correction, aten.std_mean.correction)

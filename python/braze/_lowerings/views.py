@@ -122,7 +122,13 @@ def repeat(call: Call, x: Value, repeats: Sequence[Integer]) -> Value:
 
 @lowers(aten.slice_scatter.default)
 def slice_scatter(
-    call: Call, x: Value, patch: Value, dim: int = 0, start: Integer | None = None, end: object = None, step: Integer = 1
+    call: Call,
+    x: Value,
+    patch: Value,
+    dim: int = 0,
+    start: Integer | None = None,
+    end: object = None,
+    step: Integer = 1,
 ) -> Value:
     return b.slice_scatter(x, call.value(patch), dim, slice_start(x, dim, start), size(step))
 

@@ -1,0 +1,141 @@
+// What the tilings of rows and of columns share: where held data waits, and splitting over the grid.
+#include "schedule/gpu_tiler.h"
+
+#include <fmt/core.h>
+
+namespace braze {
+namespace {
+
+using std::int64_t;
+
+constexpr int kMostHeldPacks = 16;
+/// The registers that one thread can give to column sums, beside its row.
+constexpr int kColumnSumRegisters = 48;
+/// Even a pack of one element takes registers, for its data and its address.
+constexpr int kLeastPackRegisters = 3;
+/// A shorter row is not worth the trip through memory that splitting it costs.
+constexpr int kLeastSplitBatches = 4;
+/// A part of up to this many packs for each thread is loaded all at once, and so waits for memory once.
+constexpr int kMostPacksAtOnce = 12;
+
+}  // namespace
+
+Tiler::Tiler(const Group& group, const Device& device, Facts& facts)
+    : group_(group),
+      device_(device),
+      facts_(facts),
+      phases_(make_phases(group, true)),
+      scans_(group.has(Term::Kind::scan)),
+      kept_(group.axes_where(false)),
+      reduced_(group.axes_where(true)),
+      major_(major_accesses(group, facts)) {}
+
+GpuTiling Tiler::choose() {
+  t_.along_rows = group_.axes.back().reduced;
+  t_.lanes = choose_lanes(group_, facts_, t_.along_rows && phases_.column_sums == 0);
+  if (t_.along_rows) tile_rows();
+  else tile_columns();
+  t_.tiles = ceil_div(kept_packs_, t_.row_rounds * t_.slots);
+  if (phases_.column_sums > 0) keep_blocks_alive();
+  if (sweeps_once() && t_.staged.empty()) split_over_grid();
+  return t_;
+}
+
+void Tiler::count_packs() {
+  kept_packs_ = Walk(group_, kept_, t_.along_rows ? Lanes{} : t_.lanes).packs();
+  row_packs_ = Walk(group_, reduced_, t_.along_rows ? t_.lanes : Lanes{}).packs();
+  in_flight_ = packs_in_flight(group_, t_.lanes.count, facts_);
+  if (row_packs_.is_constant() || !t_.along_rows) {
+    packs_ = facts_.ceiling(row_packs_);
+    return;
+  }
+  // By the class of the row's length, so that a window's extra pack does not start a new class.
+  const Shape extents = group_.extents(reduced_);
+  const int64_t inner =
+      divide_up(facts_.ceiling(extents.back()), t_.lanes.count) + (t_.lanes.fit == Lanes::Fit::window ? 1 : 0);
+  packs_ = facts_.ceiling(product(std::span(extents).first(extents.size() - 1))) * inner;
+}
+
+/// Spreads a row over up to `most_team` threads of each block, if their registers can take it.
+bool Tiler::fits_registers(int most_team) {
+  int most_each = std::min(device_.held_bytes / held_pack_bytes(), kMostHeldPacks);
+  if (phases_.column_sums > 0) {
+    most_each = std::min(most_each,
+                         kColumnSumRegisters / (phases_.column_sums * std::max(t_.lanes.count, kLeastPackRegisters)));
+  }
+  const int64_t share = divide_up(packs_, t_.cluster);
+  const int64_t needed = divide_up(share, std::max(most_each, 1));
+  if (needed > most_team) return false;
+  t_.hold = Hold::registers;
+  t_.team = (t_.along_rows ? team_of : power_above)(std::max<int64_t>(t_.team, needed));
+  t_.unroll = static_cast<int>(divide_up(share, t_.team));
+  if (t_.along_rows && t_.team > kWarp) t_.team = std::max(kWarp, team_of(divide_up(share, t_.unroll)));
+  return true;
+}
+
+/// A larger row waits in shared memory, of as few blocks as still leave room for two on a
+/// multiprocessor: one loads while the other stores.
+bool Tiler::fits_shared(int side_by_side, int most_cluster) {
+  const int64_t row_bytes = packs_ * held_pack_bytes() * side_by_side;
+  const int64_t for_states = t_.along_rows ? 0 : device_.shared_bytes / 8;
+  const int64_t nearly_half = device_.shared_bytes * 15 / 32;
+  t_.cluster = std::min(power_above(divide_up(row_bytes, nearly_half - for_states)), most_cluster);
+  t_.blocks_per_core = static_cast<int>(
+      std::clamp<int64_t>(device_.shared_bytes / (divide_up(row_bytes, t_.cluster) + for_states), 1, 3));
+
+  // Few blocks need more threads. Those share the registers, so each then has fewer packs in flight.
+  const bool is_alone = t_.blocks_per_core == 1;
+  const bool is_large = is_alone || (t_.blocks_per_core == 2 && t_.along_rows) || t_.lanes.count == 1;
+  t_.team = std::max(1, device_.block_threads * (is_large ? 2 : 1) / side_by_side);
+  int unroll = packs_in_flight(group_, t_.lanes.count, facts_);
+  if (is_large && !is_alone) unroll = std::max(1, unroll / 2);
+  else if (is_alone || !t_.along_rows) unroll *= 2;
+  t_.prefetches = !is_alone && held_pack_bytes() >= kGranule;
+
+  const int64_t each = divide_up(packs_, t_.team * t_.cluster);
+  t_.rounds = divide_up(each, unroll);
+  t_.unroll = static_cast<int>(divide_up(each, t_.rounds));
+  const bool fits =
+      t_.rounds * t_.unroll * t_.team * side_by_side * held_pack_bytes() + for_states <= device_.shared_bytes * 7 / 8;
+  t_.hold = fits && phases_.held_bytes > 0 ? Hold::shared : Hold::cache;
+  return fits;
+}
+
+/// Few rows: enough blocks to fill the device take a part each, and the last to finish combines them.
+void Tiler::split_over_grid() {
+  const int batch = t_.team * t_.unroll;
+  if (facts_.less(row_packs_, kLeastSplitBatches * batch)) return;
+  const int64_t threads = busy_threads() * (has_wide_accesses() || t_.slots > kWarp ? 1 : 2);
+  Size splits = floor_div(threads / t_.threads(), t_.tiles);
+  // A kernel that only reads needs no more than one block on each multiprocessor, and fewer parts combine sooner.
+  if (t_.tiles.is_constant() && has_wide_accesses() && phases_.sweeps[0].stores.empty()) {
+    const int64_t one_each = device_.cores / t_.tiles.offset();
+    if (nearly_fills_device(one_each * t_.tiles.offset())) splits = one_each;
+  }
+  splits = min(splits, ceil_div(row_packs_, batch));
+  if (facts_.less(1, splits)) t_.splits = splits;
+  const Size each = ceil_div(row_packs_, t_.splits * t_.team);
+  if (each.is_constant() && each.offset() <= std::min(3 * t_.unroll, kMostPacksAtOnce))
+    t_.unroll = static_cast<int>(each.offset());
+}
+
+GpuTiling choose_tiling(const Group& group, const Device& device, Facts& facts) {
+  return Tiler(group, device, facts).choose();
+}
+
+std::string describe(const GpuTiling& tiling, const Phases& phases) {
+  std::string text = fmt::format("{}, {} threads each", tiling.along_rows ? "rows" : "columns", tiling.team);
+  if (tiling.cluster > 1) text += fmt::format(" in a cluster of {} blocks", tiling.cluster);
+  if (tiling.splits != 1) text += " in each of several blocks";
+  text += fmt::format(", {} x {} elements at a time", tiling.unroll, tiling.lanes.count);
+  if (tiling.lanes.fit == Lanes::Fit::window) text += " in aligned windows";
+  if (!tiling.staged.empty()) text += ", staged in shared memory";
+  if (phases.held_bytes > 0) {
+    text += tiling.hold == Hold::cache
+                ? ", read again from cache"
+                : fmt::format(", held in {}", tiling.hold == Hold::shared ? "shared memory" : "registers");
+  }
+  return phases.column_sums > 0 ? text + ", with column sums" : text;
+}
+
+}  // namespace braze

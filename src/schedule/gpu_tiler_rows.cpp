@@ -1,0 +1,140 @@
+// Tilings whose lanes and neighbouring threads run along the reduced axis.
+#include "schedule/gpu_tiler.h"
+
+namespace braze {
+namespace {
+
+using std::int64_t;
+
+/// Up to this many elements a thread keeps every intermediate of its row; fewer if it also has column sums.
+constexpr int kMostLooseElements = 32;
+constexpr int kMostLooseElementsWithSums = 8;
+/// A row that is only read takes about this many rounds, which share the cost of combining.
+constexpr int kStreamedRounds = 4;
+/// What a staged block should move for each thread of an ordinary block.
+constexpr int kStagedBytesEach = 32;
+
+}  // namespace
+
+/// A symbolic number of rows is only "few" or "many", and only where rows are long: each class costs a kernel.
+int64_t Tiler::typical_rows() {
+  if (kept_packs_.is_constant()) return kept_packs_.offset();
+  const bool are_few = packs_ > 8 * device_.block_threads && facts_.less(kept_packs_, device_.cores / 2);
+  return are_few ? device_.cores / 8 : busy_threads();
+}
+
+/// Short rows whose length spoils wide accesses are copied flat through shared memory.
+void Tiler::choose_staging() {
+  if (reduced_.size() > 1 || kept_.empty() || group_.end || phases_.column_sums > 0) return;
+  const int64_t longest = facts_.ceiling(group_.axes.back().extent);
+  const Size dense = group_.dense_position();
+  std::vector<Access> staged = major_;
+  std::erase_if(staged, [&](const Access& access) {
+    return varies(access.address - dense) || (!access.is_store && !group_.terms[access.id].guards.empty());
+  });
+  int widest = 0;
+  int64_t row_bytes = 0;
+  for (const Access& access : staged) {
+    widest = std::max(widest, bytes(access.dtype));
+    row_bytes += longest * bytes(access.dtype);
+  }
+  const bool is_wide_already = t_.lanes.fit == Lanes::Fit::along && t_.lanes.count * widest >= kGranule;
+  const int elements_each = device_.held_bytes / 8;
+  if (staged.empty() || is_wide_already || longest * widest > 2 * kWarp * elements_each) return;
+  const int team = power_above(divide_up(longest, elements_each));
+  const int slots = std::max(kGranule / 2, device_.block_threads / 2 / team);  // so that every tile starts aligned
+  if (slots * team > device_.most_block_threads || row_bytes * slots > device_.shared_bytes / 3) return;
+  t_.staged = std::move(staged);
+  t_.lanes = {};
+  t_.hold = Hold::registers;
+  t_.team = team;
+  t_.slots = slots;
+  t_.unroll = static_cast<int>(divide_up(longest, team));
+  t_.row_rounds = power_below(kStagedBytesEach * device_.block_threads / (row_bytes * slots));
+}
+
+void Tiler::tile_rows() {
+  choose_staging();
+  count_packs();
+  if (t_.staged.empty()) {
+    // The masks of a window take registers too.
+    const bool is_long_stream = sweeps_once() && packs_ >= 4 * device_.block_threads;
+    if (t_.lanes.fit == Lanes::Fit::window && !scans_ && !is_long_stream) in_flight_ = std::max(1, in_flight_ / 2);
+    // With few rows, more threads each take fewer packs.
+    const int64_t spread = std::max<int64_t>(std::min(packs_, busy_threads() / typical_rows()),
+                                             std::min(power_below(packs_), kLeastRunBytes / kGranule));
+    if (scans_) tile_scanned_rows(spread);
+    else if (sweeps_once()) tile_streamed_rows(spread);
+    else tile_held_rows(spread);
+    t_.slots = std::max(1, device_.block_threads / (t_.team <= kWarp ? 2 : 1) / t_.team);
+  }
+  if (t_.hold != Hold::registers) return;
+  const int elements = t_.unroll * t_.lanes.count;
+  t_.holds_everything = phases_.column_sums > 0 ? elements <= kMostLooseElementsWithSums
+                                                : t_.team <= kWarp && elements <= kMostLooseElements;
+  if (phases_.column_sums > 0) return;
+  t_.skips_empty_packs = t_.staged.empty() && !row_packs_.is_constant();
+  if (!t_.holds_everything) limit_registers();
+}
+
+void Tiler::tile_streamed_rows(int64_t spread) {
+  const int64_t one_round = divide_up(packs_, in_flight_);
+  const int enough = at_most(one_round, std::max(kWarp, power_below(one_round / kStreamedRounds)));
+  t_.team = team_of(at_most(std::max<int64_t>(enough, spread), device_.block_threads));
+  const bool is_large = packs_ >= 32 * device_.block_threads && packs_ * typical_rows() >= 16 * busy_threads();
+  if (is_large) t_.team = 2 * device_.block_threads;
+  if (is_large && nearly_fills_device(typical_rows())) {  // the largest block then saves splitting the rows
+    t_.team = device_.most_block_threads;
+    in_flight_ = std::min(2 * in_flight_, 8);
+  }
+  t_.unroll = at_most(divide_up(packs_, t_.team), in_flight_);
+}
+
+void Tiler::tile_scanned_rows(int64_t spread) {
+  const bool wants_large_block = spread > device_.block_threads || packs_ > 64 * device_.block_threads;
+  const int most_team = wants_large_block ? device_.most_block_threads / 2 : device_.block_threads;
+  t_.team = power_above(at_most(std::max(divide_up(packs_, in_flight_), spread), most_team));
+  // One warp scans the totals of all the warps' packs.
+  t_.unroll = at_most(divide_up(packs_, t_.team), at_most(in_flight_, kWarp / divide_up(t_.team, kWarp)));
+}
+
+void Tiler::tile_held_rows(int64_t spread) {
+  const int most_team = device_.most_block_threads / 2;
+  t_.team = team_of(at_most(std::max(divide_up(packs_, in_flight_), spread), device_.block_threads));
+  if (phases_.column_sums > 0) {
+    // The sums fill the registers, so one pack each is best where that leaves no thread idle.
+    if (packs_ % kWarp == 0 && packs_ <= most_team / 2) t_.team = static_cast<int>(packs_);
+    while (!fits_registers(most_team) && t_.cluster < portable_cluster() && t_.lanes.count > 2) t_.cluster *= 2;
+    t_.is_feasible = t_.hold == Hold::registers;
+    return;
+  }
+  if (spread >= 4 * device_.block_threads) {  // few long rows, for which latency is all that counts
+    t_.cluster = std::min(power_below(spread / (2 * device_.block_threads)), portable_cluster());
+    if (fits_registers(device_.most_block_threads)) return;
+  }
+  if (!fits_registers(most_team)) fits_shared(1, device_.most_cluster);
+}
+
+/// Long-lived blocks walk many rows, so that few partial column sums reach memory.
+void Tiler::keep_blocks_alive() {
+  t_.blocks_per_core = std::max(1, device_.core_threads / (t_.unroll == 1 ? 2 : 4) / t_.threads());
+  t_.tiles = min(t_.tiles, std::max(1, device_.cores * t_.blocks_per_core / t_.cluster));
+  t_.row_rounds = ceil_div(kept_packs_, t_.tiles * t_.slots);
+}
+
+/// Left alone, the assembler spends registers that would have bought another block.
+void Tiler::limit_registers() {
+  constexpr int kMostLightTerms = 48;
+  constexpr int kWorkingRegisters = 28;
+  constexpr int kShiftingRegisters = 14;
+  constexpr int kRegistersAtFullOccupancy = 32;
+  constexpr int kMostBlocks = 16;
+  if (count(group_.terms) > kMostLightTerms || std::ranges::count(group_.terms, DType::f64, &Term::dtype) > 0) return;
+  const bool shifts_weights = t_.lanes.fit == Lanes::Fit::window && accesses(group_).size() > major_.size();
+  const int needed = kWorkingRegisters + (shifts_weights ? kShiftingRegisters : 0) + t_.unroll * held_pack_bytes() / 4;
+  const auto allocated = static_cast<int>(divide_up(needed, 8) * 8);
+  t_.blocks_per_core =
+      std::clamp(device_.core_threads * kRegistersAtFullOccupancy / (allocated * t_.threads()), 1, kMostBlocks);
+}
+
+}  // namespace braze
