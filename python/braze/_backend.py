@@ -52,7 +52,7 @@ class Compiler:
     def __init__(self, options: _native.Options, observer: Observer | None) -> None:
         self.options = options
         self.observer = observer
-        self.mutates = False
+        self.mutates = self.trains = False
 
     def make_runner(
         self,
@@ -76,7 +76,7 @@ class Compiler:
         importer = Importer(module)
         kinds = importer.add_inputs(module.graph.find_nodes(op="placeholder"))
         outputs: Any = module.graph.output_node().args[0]
-        importer.add_nodes(module.graph.nodes, outputs)
+        importer.add_nodes(module.graph.nodes, outputs, saves=self.trains)
         template = importer.add_outputs(outputs)
         return self.make_runner(importer.graph, importer.functions, kinds, importer.constants, template)
 
@@ -93,6 +93,7 @@ class Compiler:
 
     def partition(self, joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:
         self.mutates |= any(map(writes_in_place, joint.graph.nodes))
+        self.trains = True
         return partition(self.make_runner, joint, *args, **kwargs)
 
     def __call__(self, module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:

@@ -67,6 +67,7 @@ class Importer:
         self._values: dict[Node, Any] = {}
         self._bases: dict[Node, Node] = {}  # for a view, the node whose memory it shares in eager
         self._buffers: dict[Node, Value] = {}
+        self._updated: dict[Node, Value] = {}  # the input that a value ends up in
         self._lowered: set[Node] = set()
 
     def add_inputs(self, placeholders: Sequence[Node], tangents: Sequence[Node] = ()) -> str:
@@ -86,17 +87,20 @@ class Importer:
             kinds += "i" if is_size else "t"
         return kinds
 
-    def add_nodes(self, nodes: Iterable[Node], outputs: Sequence[Any]) -> None:
-        """Writes to inputs come last, once `outputs` no longer need their old values."""
+    def add_nodes(self, nodes: Iterable[Node], outputs: Sequence[Any], saves: bool = False) -> None:
+        """Writes to inputs come last, once `outputs` no longer need their old values.
+
+        With `saves`, some of the outputs are for the backward pass, and must not change when an input does.
+        """
         calls = [node for node in nodes if node.op == "call_function"]
         for node in calls:
             if not writes_in_place(node):
                 self._add_call(node)
+        in_place = [node for node in calls if writes_in_place(node)]
+        left = [node for node in in_place if not self._mutate(node, shares_memory=not saves)]
         for node in tree_leaves(outputs):
             if isinstance(node, Node) and isinstance(self._values.get(node), Value):
                 self._in_memory(node)
-        in_place = [node for node in calls if writes_in_place(node)]
-        left = [node for node in in_place if not self._mutate(node)]
         for node in left:
             for operand in node.all_input_nodes:
                 if isinstance(self._values.get(operand), Value):
@@ -114,6 +118,10 @@ class Importer:
         for integer in integers:
             self.graph.add_integer_output(integer)
         return template
+
+    def end_forward_pass(self) -> None:
+        """To the backward pass, an input is still its old value."""
+        self._updated.clear()
 
     def _spec(self, example: object, is_read: bool = True) -> tuple[b.TensorType, list[Size]]:
         """What only libraries will see needs no type, and is not checked against what was traced."""
@@ -214,7 +222,12 @@ class Importer:
     def _has_impossible_strides(self, base: Node) -> bool:
         return base in self._lowered and isinstance(traced(base), torch.Tensor) and is_expanded(traced(base))
 
+    def _has_strides(self, node: Node, model: Value) -> bool:
+        return self.sizes.shape(traced(node).stride()) == model.sizes
+
     def _buffer(self, node: Node) -> Value:
+        if node in self._updated:
+            return self._updated[node]
         if node not in self._buffers:
             self.graph.set_origin(
                 op_name(node.all_input_nodes[0] if node.target is operator.getitem else node), source_line(node)
@@ -237,7 +250,7 @@ class Importer:
         """The tensor as eager has it: with the same strides, and sharing memory with the same others."""
         return self._view_of(self._bases[node], traced(node)) if node in self._bases else self._buffer(node)
 
-    def _mutate(self, node: Node) -> bool:
+    def _mutate(self, node: Node, shares_memory: bool) -> bool:
         if node.target != aten.copy_.default:
             return False
         target, source = (self._values.get(operand) if isinstance(operand, Node) else None for operand in node.args[:2])
@@ -248,6 +261,15 @@ class Importer:
         self.graph.set_origin(op_name(node), source_line(node))
         b.mutate(target, b.broadcast_to(b.cast(source, target.dtype), target.shape))
         self._values[node] = self._buffers[node] = target
+        # An output that views the new value views the input, and AOTAutograd reads its offset from it.
+        new_value = node.all_input_nodes[-1]
+        if (
+            shares_memory
+            and new_value not in self._bases
+            and new_value in self._lowered
+            and self._has_strides(new_value, target)
+        ):
+            self._updated[new_value] = target
         return True
 
     def _with_slots(self, arguments: Any, tensors: list[Value], integers: list[Size]) -> Any:

@@ -98,6 +98,7 @@ def partition(
     kinds = importer.add_inputs(primals, tangents)
     importer.add_nodes((node for node in nodes if node in forward_nodes), outputs)
     forward_template = importer.add_outputs(outputs)
+    importer.end_forward_pass()
     boundary, kept_outputs = len(importer.graph), len(importer.graph.outputs)
     importer.add_nodes((node for node in nodes if node not in forward_nodes), gradients)
     backward_template = importer.add_outputs(gradients)

@@ -8,7 +8,16 @@ namespace {
 /// Ops whose 16-bit instruction gives the same bits as computing in float32 and rounding.
 bool is_exact_in_half(ScalarOp op) { return op == ScalarOp::add || op == ScalarOp::sub || op == ScalarOp::mul; }
 
+bool is_extreme(ScalarOp op) { return op == ScalarOp::max || op == ScalarOp::min; }
+
 }  // namespace
+
+bool Builder::may_be_negated(Reg value) const {
+  const Instruction& source = kernel.code[value];
+  if (source.code == Code::apply) return !is_extreme(source.op());
+  const bool only_moves = source.code == Code::pick || source.code == Code::cast || source.code == Code::bitcast;
+  return only_moves && std::ranges::any_of(source.operands, [&](Reg operand) { return may_be_negated(operand); });
+}
 
 Reg Builder::add(Instruction instruction) {
   const Reg next = count(kernel.code);
@@ -60,6 +69,11 @@ Reg Builder::apply(ScalarOp op, std::vector<Reg> operands) {
   }
   const int lanes = std::ranges::max(map(operands, [&](Reg operand) { return type(operand).lanes; }));
   if (const std::optional<Reg> simpler = simplify(op, operands)) return splat(*simpler, lanes);
+  if (is_extreme(op) && is_integer(dtype) && bytes(dtype) <= 4 && device_.capability >= 90) {
+    // ptxas 13.0 folds a negation into its three-way integer min and max, which then ignore it.
+    for (Reg& operand : operands)
+      operand = may_be_negated(operand) ? add({Code::opaque, type(operand), {operand}}) : operand;
+  }
   for (int i = op == ScalarOp::select ? 1 : 0; i < count(operands); ++i) operands[i] = splat(operands[i], lanes);
   return add({Code::apply, {result_dtype(op, dtype), lanes}, std::move(operands), static_cast<int>(op)});
 }

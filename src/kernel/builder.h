@@ -51,6 +51,7 @@ class Builder {
 
  private:
   std::optional<Reg> simplify(ScalarOp op, const std::vector<Reg>& operands);
+  bool may_be_negated(Reg value) const;
   Reg divide_halves(Reg a, Reg b, DType dtype);
   void scoped(Instruction opening, const std::function<void(Reg)>& body);
 

@@ -16,7 +16,7 @@ NodeId drop_degenerate(Graph& graph, Node node, Facts& facts) {
 
   if (node.op == Op::concat) {
     std::erase_if(node.operands, operand_is_empty);
-    if (node.operands.size() == 1) return node.operands[0];
+    if (node.operands.size() == 1) return reshape({&graph, node.operands[0]}, node.type.shape).id;
   } else if (node.op == Op::scatter) {
     if (operand_is_empty(node.operands[1])) return node.operands[0];
   } else if (family(node.op) == Family::reduction) {
@@ -26,7 +26,8 @@ NodeId drop_degenerate(Graph& graph, Node node, Facts& facts) {
     if (std::ranges::all_of(node.axes, [&](int axis) { return facts.equal(source.extent(axis), 1); })) {
       if (is_positional(op)) return full(graph, node.type, 0).id;
       // A sum starts from +0, which turns a lone -0 into +0.
-      return node.op == Op::reduce && op == ReduceOp::sum && is_float(source.dtype()) ? (source + 0).id : source.id;
+      const bool adds_zero = node.op == Op::reduce && op == ReduceOp::sum && is_float(source.dtype());
+      return reshape(adds_zero ? source + 0 : source, node.type.shape).id;
     }
   }
   return graph.add(std::move(node));

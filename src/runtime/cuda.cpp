@@ -56,9 +56,8 @@ void* driver_symbol(const char* name) {
 
 template <std::size_t Length>
 struct Name {
-  constexpr Name(const char (&text)[Length]) {
-    std::copy_n(text, Length, characters.begin());
-  }  // NOLINT(*-avoid-c-arrays, google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  constexpr Name(const char (&text)[Length]) { std::copy_n(text, Length, characters.begin()); }
   std::array<char, Length> characters{};
 };
 

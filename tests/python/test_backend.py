@@ -91,6 +91,19 @@ def test_an_update_in_place_is_one_kernel_and_no_copy(target):
     assert [kernel.bytes for kernel in report.kernels] == [3 * 50 * 9 * 4]
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_view_of_an_updated_input_is_a_view_of_that_input(dynamic, target):
+    def fn(x):
+        x.copy_(x + 1)
+        return x[1:, 2], x.clone()
+
+    x = target.randn(26)[2:].view(4, 6)
+    expected = x + 1
+    view, clone = target.compile(fn, dynamic=dynamic)(x)
+    assert view.data_ptr() == x[1:, 2].data_ptr() != clone.data_ptr() != x.data_ptr()
+    assert torch.equal(view, expected[1:, 2]) and torch.equal(clone, expected)
+
+
 def test_a_cache_update_writes_only_its_rows(target):
     def step(cache, position, new):
         cache[:, position] = new * 2

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import braze
+import fuzz
 import opinfo
 import pytest
 import runner
@@ -33,3 +34,9 @@ def test_agrees_with_eager_in_generated_kernels(name, target, monkeypatch):
 )
 def test_a_slice_of_pytorchs_own_samples(arguments):
     assert opinfo.main([*arguments.split(), "--share", "0.06"]) == 0
+
+
+def test_random_programs(target):
+    first = {"cpu": 0, "h100": 40, "tiny": 80, "cuda": 120}[target.name]
+    simulate = ["--simulate", target.name] if target.options else []
+    assert fuzz.main(["--seeds", str(first), str(first + 40), "--device", target.device, *simulate]) == 0

@@ -63,6 +63,11 @@ def test_each_half_op_rounds_as_in_eager(dtype, target):
     assert torch.equal(target.compile(fn)(x, y), fn(x, y))
 
 
+def test_the_extremes_of_negated_integers(target):
+    x = (target.randn(40, 2) * 9).int()
+    target.check(lambda x: ((-x).amax(0), (0 - x).amin(), torch.maximum(-x, torch.maximum(-x.flip(0), x * -1 - 1))), x)
+
+
 def test_softmax_by_hand_is_the_same_kernel(target):
     x = target.randn(3, 1237)
     target.check(lambda x: torch.softmax(x, -1), x, kernels=1)
