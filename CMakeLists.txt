@@ -27,6 +27,16 @@ target_include_directories(braze PUBLIC include PRIVATE src)
 target_link_libraries(braze PRIVATE Boost::headers fmt::fmt TBB::tbb braze_llvm ${SLEEF_LIBRARY} ${CMAKE_DL_LIBS})
 set_source_files_properties(src/codegen/libdevice.cpp PROPERTIES COMPILE_DEFINITIONS "BRAZE_LIBDEVICE=\"${BRAZE_LIBDEVICE}\"")
 
+# The disk cache is keyed by everything that turns a kernel into code.
+file(GLOB generator_sources src/codegen/* src/kernel/kernel.* src/base/scalar.* src/base/device.*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${generator_sources})
+set(generator_version ${LLVM_PACKAGE_VERSION})
+foreach(file IN LISTS generator_sources BRAZE_LIBDEVICE)
+  file(SHA256 ${file} file_hash)
+  string(SHA256 generator_version ${generator_version}${file_hash})
+endforeach()
+set_source_files_properties(src/codegen/version.cpp PROPERTIES COMPILE_DEFINITIONS "BRAZE_GENERATOR_VERSION=\"${generator_version}\"")
+
 if(SKBUILD)
   add_subdirectory(python/native)
 endif()

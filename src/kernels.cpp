@@ -1,5 +1,6 @@
 #include "kernels.h"
 
+#include <fmt/core.h>
 #include <llvm/Support/ThreadPool.h>
 
 #include <mutex>
@@ -9,6 +10,7 @@
 #include "codegen/codegen.h"
 #include "kernel/simulator.h"
 #include "runtime/cuda.h"
+#include "runtime/disk_cache.h"
 
 namespace braze {
 namespace {
@@ -50,10 +52,31 @@ class SimulatedKernel final : public Launchable {
   Kernel kernel_;
 };
 
-LaunchablePtr make_launchable(const Kernel& kernel, Place place, const Device& device) {
-  if (!device.is_gpu) return std::make_shared<HostKernel>(load_object(generate(kernel, device)));
-  if (!place.is_gpu()) return std::make_shared<SimulatedKernel>(kernel);
-  return cuda::load(place.gpu, cuda::assemble(place.gpu, generate(kernel, device)), kernel.name,
+/// A cubin or an object file.
+std::string machine_code(const Kernel& kernel, Place place, const Device& device, const DiskCache& cache) {
+  const std::string target = place.is_gpu() ? fmt::format("sm_{} {}", device.capability, cuda::driver_version())
+                                            : device.triple + device.features;
+  const std::string key =
+      fmt::format("{} {} {} {}\n{}", generator_version(), device.name, target, kernel.name, to_text(kernel));
+  if (std::optional<std::string> code = cache.read(key)) {
+    ++counters.kernels_read_from_disk;
+    return std::move(*code);
+  }
+  std::string code = generate(kernel, device);
+  if (place.is_gpu()) code = cuda::assemble(place.gpu, code);
+  ++counters.kernels_compiled;
+  cache.write(key, code);
+  return code;
+}
+
+LaunchablePtr make_launchable(const Kernel& kernel, Place place, const Device& device, const DiskCache& cache) {
+  if (device.is_gpu && !place.is_gpu()) {
+    ++counters.kernels_compiled;
+    return std::make_shared<SimulatedKernel>(kernel);
+  }
+  const std::string code = machine_code(kernel, place, device, cache);
+  if (!place.is_gpu()) return std::make_shared<HostKernel>(load_object(code));
+  return cuda::load(place.gpu, code, kernel.name,
                     {kernel.threads, kernel.cluster, kernel.shared_offsets().back(), kernel.follows()});
 }
 
@@ -67,7 +90,7 @@ Device device_at(Place place, const Options& options) {
 std::vector<LaunchablePtr> make_launchables(const std::vector<PlacedKernel>& kernels, const Options& options) {
   struct Job {
     LaunchablePtr* result;
-    std::function<LaunchablePtr()> make;
+    std::function<LaunchablePtr(const DiskCache&)> make;
     std::exception_ptr failure;
   };
   static std::mutex mutex;
@@ -80,25 +103,29 @@ std::vector<LaunchablePtr> make_launchables(const std::vector<PlacedKernel>& ker
     const Device device = device_at(placed.place, options);
     LaunchablePtr* entry = entries.emplace_back(&known[name(placed.place) + device.name + to_text(*placed.kernel)]);
     if (*entry != nullptr || std::ranges::count(jobs, entry, &Job::result) > 0) continue;
-    jobs.push_back(
-        {entry, [placed, device] { return make_launchable(*placed.kernel, placed.place, device); }, nullptr});
+    jobs.push_back({entry,
+                    [placed, device](const DiskCache& cache) {
+                      return make_launchable(*placed.kernel, placed.place, device, cache);
+                    },
+                    nullptr});
   }
-  const auto work = [](Job& job) {
+  const auto work = [](Job& job, const DiskCache& cache) {
     try {
-      *job.result = job.make();
+      *job.result = job.make(cache);
     } catch (...) {
       job.failure = std::current_exception();
     }
   };
   if (!jobs.empty()) {
+    const DiskCache cache;
     llvm::DefaultThreadPool pool;  // its threads end with it, so a later fork inherits none
-    for (Job& job : std::span(jobs).subspan(1)) pool.async([&] { work(job); });
-    work(jobs[0]);
+    for (Job& job : std::span(jobs).subspan(1)) pool.async([&] { work(job, cache); });
+    work(jobs[0], cache);
+    cache.prune();
   }
   for (const Job& job : jobs) {
     if (job.failure) std::rethrow_exception(job.failure);
   }
-  counters.kernels_compiled += count(jobs);
   counters.kernels_reused += count(kernels) - count(jobs);
   return map(entries, [](const LaunchablePtr* entry) { return *entry; });
 }

@@ -157,9 +157,13 @@ Report Program::explain(std::span<const Argument> inputs, Integers integers) {
 }
 
 std::map<std::string, std::int64_t> stats() {
-  return {{"plans_compiled", counters.plans_compiled}, {"kernels_compiled", counters.kernels_compiled},
-          {"kernels_reused", counters.kernels_reused}, {"kernel_launches", counters.kernel_launches},
-          {"library_calls", counters.library_calls},   {"compile_microseconds", counters.compile_microseconds}};
+  return {{"plans_compiled", counters.plans_compiled},
+          {"kernels_compiled", counters.kernels_compiled},
+          {"kernels_read_from_disk", counters.kernels_read_from_disk},
+          {"kernels_reused", counters.kernels_reused},
+          {"kernel_launches", counters.kernel_launches},
+          {"library_calls", counters.library_calls},
+          {"compile_microseconds", counters.compile_microseconds}};
 }
 
 }  // namespace braze

@@ -6,8 +6,8 @@
 namespace braze {
 
 struct Counters {
-  std::atomic<std::int64_t> plans_compiled, kernels_compiled, kernels_reused, kernel_launches, library_calls,
-      compile_microseconds;
+  std::atomic<std::int64_t> plans_compiled, kernels_compiled, kernels_read_from_disk, kernels_reused, kernel_launches,
+      library_calls, compile_microseconds;
 };
 
 inline Counters counters;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)

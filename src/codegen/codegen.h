@@ -17,6 +17,9 @@ std::string generate(const Kernel& kernel, const Device& device);
 /// The optimized LLVM IR that `generate` starts from.
 std::string to_llvm_text(const Kernel& kernel, const Device& device);
 
+/// Changes whenever the same kernel might give other code.
+std::string_view generator_version();
+
 const Device& host_cpu();
 /// Links an object file into this process, for good.
 HostFunction load_object(const std::string& object);

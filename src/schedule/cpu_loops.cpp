@@ -1,6 +1,7 @@
 // The CPU's skeleton: a block is one thread that runs real loops over the reduced axes.
 #include <fmt/core.h>
 
+#include "base/integers.h"
 #include "schedule/skeletons.h"
 #include "schedule/sweeps.h"
 #include "schedule/walk.h"
@@ -58,12 +59,13 @@ class CpuSkeleton {
 
  private:
   static constexpr int kLeastSummedRows = 16;
+  static constexpr int kMostStrips = 8;
 
   std::int64_t most(const std::vector<int>& axes) { return l_.facts.ceiling(product(group_.extents(axes))); }
 
   void choose_lanes() {
     const int native = native_lanes(group_, l_.device);
-    unroll_ = std::clamp(static_cast<int>(std::bit_floor(kMostUnrolledTerms / group_.terms.size())), 1, kVectorsAtOnce);
+    unroll_ = std::clamp(power_below(kMostUnrolledTerms / count(group_.terms)), 1, kVectorsAtOnce);
     along_rows_ = !group_.axes.empty() && group_.axes.back().reduced;
     // Rows that would leave most lanes idle are taken several at a time instead.
     if (along_rows_ && !kept_.empty() && phases_.column_sums == 0 && most({reduced_.back()}) <= native / 4)
@@ -71,8 +73,9 @@ class CpuSkeleton {
     const std::int64_t extent =
         along_rows_ ? most({reduced_.back()}) : most(reduced_.empty() ? kept_ : std::vector{kept_.back()});
     const bool is_consecutive = !along_rows_ && (reduced_.empty() || !group_.axes.back().reduced);
-    lanes_ = static_cast<int>(std::min<std::uint64_t>(std::bit_ceil(static_cast<std::uint64_t>(extent)),
-                                                      native * (is_consecutive && !reduced_.empty() ? unroll_ : 1)));
+    lanes_ = std::min(power_above(extent), native * (is_consecutive && !reduced_.empty() ? unroll_ : 1));
+    // A strip should take whole rows, if they are not much wider, so that memory is read in one run.
+    if (is_consecutive && !reduced_.empty() && extent <= 2 * lanes_) lanes_ = power_above(extent);
     if (find_scan(group_)) unroll_ = 1;
     else if (!along_rows_) unroll_ = std::min(unroll_, 2);
   }
@@ -91,7 +94,9 @@ class CpuSkeleton {
         reduced_.size() == 1 ? static_cast<std::int64_t>(unroll_) * (along_rows_ ? lanes_ : 1) : 1;
     const std::int64_t slice_bytes = row_bytes * most({reduced_.begin() + 1, reduced_.end()});
     // A column tile is a narrow strip, whose pages and cache lines are best shared with the next tile soon.
-    const std::int64_t part_bytes = along_rows_ ? l_.device.task_bytes : l_.device.task_bytes / 8;
+    const std::int64_t strips =
+        along_rows_ ? 1 : std::min<std::int64_t>(divide_up(most({kept_.back()}), lanes_), kMostStrips);
+    const std::int64_t part_bytes = l_.device.task_bytes / strips;
     const std::int64_t length = std::max<std::int64_t>(1, part_bytes / slice_bytes / step) * step;
     const Size extent = group_.axes[reduced_[0]].extent;
     if (!l_.facts.less(2 * length, extent)) return;

@@ -9,7 +9,8 @@ pytest.register_assert_rewrite("support")
 
 
 @pytest.fixture(autouse=True)
-def fresh_compiler():
+def fresh_compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path / "cache"))
     torch.compiler.reset()
     torch.manual_seed(0)
 

@@ -1,5 +1,7 @@
 """Running a function under braze beside eager, and seeing what braze did."""
 
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import braze
@@ -71,3 +73,7 @@ class Target:
 
 def widened(tensor):
     return tensor.detach().double().requires_grad_(tensor.requires_grad) if tensor.is_floating_point() else tensor
+
+
+def run_python(program):
+    return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout

@@ -1,22 +1,17 @@
 """The contract with torch.compile."""
 
-import subprocess
-import sys
 import weakref
 
 import braze
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Target, needs_gpu
+from braze._backend import observing_backend
+from support import Target, needs_gpu, run_python
 from torch.distributions import MultivariateNormal
 from torch.utils.checkpoint import checkpoint
 
 CPU = Target("cpu")
-
-
-def run_python(program):
-    return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
 
 
 def test_the_entry_point_needs_no_import():
@@ -254,6 +249,31 @@ def test_custom_ops_conditions_and_random_ops_run_in_order(target):
     x = target.randn(4, 6)
     got, want = ((torch.manual_seed(1), f(x, torch.ones((), device=x.device)))[1] for f in (target.compile(fn), fn))
     torch.testing.assert_close(got, want)
+
+
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD])
+def test_an_optimizer_step_with_clipping_is_fused(kind, target):
+    def train(compile_):
+        torch.manual_seed(0)
+        parameters = [target.randn(*shape, grad=True) for shape in [(30, 7), (7,), (), (4, 5, 6)]]
+        optimizer = kind(parameters, lr=0.1, weight_decay=0.1, foreach=True)
+
+        def step():
+            torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+            optimizer.step()
+
+        step = compile_(step)
+        for _ in range(3):
+            for parameter in parameters:
+                parameter.grad = target.randn(*parameter.shape)
+            step()
+        return parameters
+
+    report = braze.Report()
+    backend = observing_backend(target.options, report._extend)
+    torch.testing.assert_close(train(lambda step: torch.compile(step, backend=backend)), train(lambda step: step))
+    assert report.kernels
+    assert [call.op for call in report.library_calls if "between devices" not in call.reason] == []
 
 
 def test_checkpointing_and_autocast(target):

@@ -7,6 +7,7 @@ from typing import Any
 from torch._decomp import get_decompositions
 
 from braze._lowerings import indexing, norms, pointwise, reductions, views  # noqa: F401  (they fill the table)
+from braze._lowerings.foreach import foreach_decompositions
 from braze._lowerings.table import LOWERINGS, aten
 
 # An allow-list: PyTorch's whole set would take attention's forward pass apart, but not its backward pass.
@@ -25,4 +26,4 @@ DECOMPOSED = """
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = get_decompositions([getattr(aten, name) for name in DECOMPOSED])
-    return {op: function for op, function in table.items() if op not in LOWERINGS}
+    return {op: function for op, function in table.items() if op not in LOWERINGS} | foreach_decompositions()
