@@ -41,7 +41,9 @@ void Tiler::choose_staging() {
   const bool is_wide_already = t_.lanes.fit == Lanes::Fit::along && t_.lanes.count * widest >= kGranule;
   const int elements_each = device_.held_bytes / 8;
   if (staged.empty() || is_wide_already || longest * widest > 2 * kWarp * elements_each) return;
-  const int team = power_above(divide_up(longest, elements_each));
+  // A symbolic length may be a power of two, whose rows all start in one bank. Wider teams meet fewer of them at once.
+  const bool may_conflict = !group_.axes.back().extent.is_constant() && longest <= 8 * elements_each;
+  const int team = power_above(divide_up(longest, may_conflict ? elements_each / 2 : elements_each));
   const int slots = std::max(kGranule / 2, device_.block_threads / 2 / team);  // so that every tile starts aligned
   if (slots * team > device_.most_block_threads || row_bytes * slots > device_.shared_bytes / 3) return;
   t_.staged = std::move(staged);
