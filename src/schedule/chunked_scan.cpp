@@ -14,6 +14,8 @@ using Kind = Term::Kind;
 /// The totals of more chunks than this are laid out as rows, which a block scans faster than a thread does a column.
 constexpr int kMostChunksInColumns = 64;
 constexpr int kLeastColumnChunk = 32;
+/// The columns that one block scans in a single pass.
+constexpr int kStripBytes = 128;
 
 /// Elements of the scanned axis for each chunk; nothing if the scan is parallel enough, or short.
 std::optional<std::int64_t> chunk_length(const Group& group, const Size& length, const Device& device, Facts& facts) {
@@ -25,7 +27,8 @@ std::optional<std::int64_t> chunk_length(const Group& group, const Size& length,
   }
   const std::int64_t threads = static_cast<std::int64_t>(device.cores) * device.core_threads;
   const int lanes = choose_lanes(group, facts, false).count;
-  if (!facts.less(rows * 8, threads * lanes) || !facts.less(8 * kLeastColumnChunk, length)) return std::nullopt;
+  const int strip = std::min(kWarp * lanes, kStripBytes / bytes(major_accesses(group, facts)[0].dtype));
+  if (!facts.less(rows * 2, device.cores * strip) || !facts.less(8 * kLeastColumnChunk, length)) return std::nullopt;
   const std::int64_t filling = facts.ceiling(length) * facts.ceiling(rows) / (threads * lanes);
   return std::max(power_above(filling), kLeastColumnChunk);
 }

@@ -42,9 +42,12 @@ Launch flat(Lowering& l) {
   const int threads = l.b.kernel.threads = l.device.block_threads;
   const bool shares_weights = has_heavy_weights(l.group, lanes);
   // With no barrier to wait at, many light threads hide latency as well as fewer heavy ones.
-  int unroll = shares_weights ? kPacksSharingWeights : std::max(1, packs_in_flight(l.group, lanes.count, l.facts) / 2);
+  const int sharing =
+      kPacksSharingWeights * (lanes.fit == Lanes::Fit::flat ? 2 : 1);  // flat lanes gather their weights
+  int unroll = shares_weights ? sharing : std::max(1, packs_in_flight(l.group, lanes.count, l.facts) / 2);
   // A small tensor is fastest spread over all of the device.
-  while (unroll > 1 && provably_negative(walk.packs() - l.device.cores * l.device.core_threads * unroll)) unroll /= 2;
+  const int enough_threads = l.device.cores * l.device.core_threads / (shares_weights ? 2 : 1);
+  while (unroll > 1 && provably_negative(walk.packs() - enough_threads * unroll)) unroll /= 2;
   // A thread's packs lie a whole number of rows apart, if they are to share their weights.
   Size apart = threads;
   if (unroll > 1 && shares_weights && lanes.fit != Lanes::Fit::window) {
@@ -93,11 +96,13 @@ class Transposer {
   Launch build(const std::vector<Access>& transposed) {
     std::vector<std::function<void()>> writes;  // after all the loads, so that they are in flight together
     for (const Access& access : transposed) {
-      // A word of padding spreads a column of the tile over the banks.
-      const int pitch = sides_[other_] + std::max(1, 4 / bytes(access.dtype));
-      const int tile = l_.shared(access.dtype, static_cast<std::int64_t>(pitch) * sides_[inner_]);
+      // A word of padding after each row, and another after every 32, spreads a column of the tile over the banks.
+      const int word = std::max(1, 4 / bytes(access.dtype));
+      const int pitch = sides_[other_] + word;
+      const int tile = l_.shared(access.dtype, pitch * sides_[inner_] + word * sides_[inner_] / kWarp);
       const auto place = [=, this](const Pack& pack) {
-        return (pack.at[inner_] - corner_[inner_]) * pitch + pack.at[other_] - corner_[other_];
+        const Size row = pack.at[inner_] - corner_[inner_];
+        return row * pitch + floor_div(row, kWarp) * word + pack.at[other_] - corner_[other_];
       };
       l_.load_detours[access.id] = {tile, place};
       const std::int64_t aligned = common_factor(substitute_variable(access.address, other_, 0));

@@ -48,9 +48,12 @@ class ReductionSkeleton {
   }
 
   std::vector<Pack> batch(Pack& row, const Size& round) const {
+    const bool scans_columns = !t_.along_rows && find_scan(group_);
     return map(first_integers(t_.unroll), [&](int i) {
       Pack pack = within(row);
-      within_row_.enter(pack, ((round * t_.parts() + team_.part) * t_.unroll + i) * t_.team + team_.member);
+      // Down a scanned column, a thread's packs follow each other, so that it can scan them by itself.
+      const Size place = scans_columns ? team_.member * t_.unroll + i : i * t_.team + team_.member;
+      within_row_.enter(pack, (round * t_.parts() + team_.part) * t_.unroll * t_.team + place);
       if (group_.end) pack.conditions.push_back(pack.place(*group_.end));
       return pack;
     });
@@ -157,23 +160,27 @@ class ReductionSkeleton {
   void run_scan(TermId id, const Sweep& sweep, Pack& row) {
     const Term& scan = group_.terms[id];
     const auto op = static_cast<ReduceOp>(scan.function);
+    const auto then = [&](Reg earlier, Reg later) { return b_.apply(combiner(op), {earlier, later}); };
     const Reg carry = b_.variable(b_.splat(b_.constant(identity(op, scan.dtype), scan.dtype), row.lanes));
     l_.loop(rounds(), [&](const Size& round) {
       std::vector<Pack> packs = batch(row, round);
       load_batch(l_, sweep, packs);
+      if (t_.prefetches) prefetch(batch(row, round + 1));
       std::vector<Reg> values = map(first_integers(t_.unroll), [&](int i) { return scan_input(l_, scan, packs[i]); });
-      Reg total = b_.get(carry);
+      std::vector<Reg> before;  // for each pack, and last for the next round
       if (t_.along_rows) {
         for (Reg& value : values) value = scan_lanes(b_, scan, value);
-        const std::vector<Reg> before =
-            team_.scan(scan, map(values, [&](Reg value) { return b_.lanes_of(value, t_.lanes.count - 1, 1); }), round);
-        for (int i = 0; i < t_.unroll; ++i)
-          packs[i].values[id] = b_.apply(combiner(op), {b_.apply(combiner(op), {total, before[i]}), values[i]});
-        total = b_.apply(combiner(op), {total, before.back()});
+        before = team_.scan_row(scan, map(values, [&](Reg value) { return b_.lanes_of(value, t_.lanes.count - 1, 1); }),
+                                round);
       } else {
-        for (int i = 0; i < t_.unroll; ++i) packs[i].values[id] = total = b_.apply(combiner(op), {total, values[i]});
+        for (int i = 1; i < t_.unroll; ++i) values[i] = then(values[i - 1], values[i]);
+        const auto [above, total] = team_.scan_columns(scan, values.back());
+        before.assign(t_.unroll, above);
+        before.push_back(total);
       }
-      b_.set(carry, total);
+      const Reg so_far = b_.get(carry);
+      for (int i = 0; i < t_.unroll; ++i) packs[i].values[id] = then(then(so_far, before[i]), values[i]);
+      b_.set(carry, then(so_far, before.back()));
       run_batch(l_, sweep, packs, {}, false);
     });
   }

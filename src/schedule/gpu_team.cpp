@@ -52,6 +52,13 @@ void Team::synchronize(int cluster) {
   b_.add({cluster > 1 ? Code::cluster_wait : Code::barrier});
 }
 
+void Team::each_column(int columns, const std::function<void(const Size&)>& body) {
+  l_.loop(ceil_div(columns, t_.threads()), [&](const Size& round) {
+    const Size column = round * t_.threads() + thread;
+    l_.when({columns - 1 - column}, [&] { body(column); });
+  });
+}
+
 Spread Team::butterfly(int nearest, int farthest, bool repeats) {
   if (nearest > farthest) return {};
   return [=, this](ScalarOp op, Reg value) {
@@ -114,12 +121,6 @@ States Team::combine_side_by_side(const Reductions& reductions, States states, i
   if (depth * cluster == 1) return states;
 
   const int columns = width * lanes;
-  const auto each_column = [&](const std::function<void(const Size&, const std::vector<Size>&)>& body) {
-    l_.loop(ceil_div(columns, threads), [&](const Size& round) {
-      const Size column = round * threads + thread;
-      l_.when({columns - 1 - column}, [&] { body(column, {}); });
-    });
-  };
   StateTable parts(l_, reductions, depth, columns, Memory::Use::shared);
   StateTable totals(l_, reductions, 1, columns, Memory::Use::shared);
   parts.write(states, row, own_columns, speaks, lanes);
@@ -127,19 +128,17 @@ States Team::combine_side_by_side(const Reductions& reductions, States states, i
   if (cluster > 1) {
     StateTable blocks(l_, reductions, cluster, columns, Memory::Use::shared);
     await_cluster();
-    each_column([&](const Size& column, const std::vector<Size>& exists) {
-      const States merged = parts.gather(0, 1, depth, column, exists, 1);
-      for (int peer = 0; peer < cluster; ++peer)
-        blocks.write(merged, part, column, exists, 1, b_.number(peer, DType::i32));
+    each_column(columns, [&](const Size& column) {
+      const States merged = parts.gather(0, 1, depth, column, {}, 1);
+      for (int peer = 0; peer < cluster; ++peer) blocks.write(merged, part, column, {}, 1, b_.number(peer, DType::i32));
     });
     synchronize(cluster);
-    each_column([&](const Size& column, const std::vector<Size>& exists) {
-      totals.write(blocks.gather(0, 1, cluster, column, exists, 1), 0, column, exists, 1);
+    each_column(columns, [&](const Size& column) {
+      totals.write(blocks.gather(0, 1, cluster, column, {}, 1), 0, column, {}, 1);
     });
   } else {
-    each_column([&](const Size& column, const std::vector<Size>& exists) {
-      totals.write(parts.gather(0, 1, depth, column, exists, 1), 0, column, exists, 1);
-    });
+    each_column(columns,
+                [&](const Size& column) { totals.write(parts.gather(0, 1, depth, column, {}, 1), 0, column, {}, 1); });
   }
   synchronize(1);
   return totals.read(0, own_columns, {}, lanes);
@@ -158,7 +157,32 @@ Reg Team::scan_warp(const Term& term, Reg value, int width, bool inclusive_of_se
   return value;
 }
 
-std::vector<Reg> Team::scan(const Term& term, const std::vector<Reg>& values, const Size& round) {
+std::pair<Reg, Reg> Team::scan_columns(const Term& term, Reg value) {
+  const auto op = static_cast<ReduceOp>(term.function);
+  const Reg nothing = b_.constant(identity(op, term.dtype), term.dtype);
+  if (t_.team == 1) return {nothing, value};
+  const int lanes = t_.lanes.count;
+  const int columns = t_.slots * lanes;
+  const int own = l_.shared(term.dtype, t_.team * columns);
+  const int earlier = l_.shared(term.dtype, (t_.team + 1) * columns);
+  const Size own_columns = slot * lanes + lane_of(lanes);
+  l_.store(own, member * columns + own_columns, {}, value);
+  synchronize(1);
+  each_column(columns, [&](const Size& column) {
+    const std::vector<Reg> totals =
+        map(first_integers(t_.team), [&](int i) { return l_.load(own, i * columns + column, {}, 1); });
+    Reg running = nothing;
+    for (int i = 0; i <= t_.team; ++i) {
+      l_.store(earlier, i * columns + column, {}, running);
+      if (i < t_.team) running = b_.apply(combiner(op), {running, totals[i]});
+    }
+  });
+  synchronize(1);
+  return {l_.load(earlier, member * columns + own_columns, {}, lanes),
+          l_.load(earlier, t_.team * columns + own_columns, {}, lanes)};
+}
+
+std::vector<Reg> Team::scan_row(const Term& term, const std::vector<Reg>& values, const Size& round) {
   const auto op = static_cast<ReduceOp>(term.function);
   const Reg nothing = b_.constant(identity(op, term.dtype), term.dtype);
   const int width = std::min(t_.team, kWarp);

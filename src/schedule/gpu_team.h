@@ -16,7 +16,9 @@ class Team {
   /// The same among the threads that have the same place in each of the block's teams.
   States combine_slots(const Reductions& reductions, const States& states);
   /// For each of a batch's values, the scan of all that precede it in the team; and last, the batch's total.
-  std::vector<Reg> scan(const Term& term, const std::vector<Reg>& values, const Size& round);
+  std::vector<Reg> scan_row(const Term& term, const std::vector<Reg>& values, const Size& round);
+  /// The scan of the values of the team's earlier threads, and the total of them all.
+  std::pair<Reg, Reg> scan_columns(const Term& term, Reg value);
   /// Shared memory of other blocks exists only once they have started.
   void await_cluster();
 
@@ -28,6 +30,8 @@ class Team {
   States combine_along_rows(const Reductions& reductions, States states, const Size& round);
   States combine_side_by_side(const Reductions& reductions, States states, int width, int depth, int cluster);
   Reg scan_warp(const Term& term, Reg value, int width, bool inclusive_of_self);
+  /// Gives each of a block's columns of lanes to one thread.
+  void each_column(int columns, const std::function<void(const Size&)>& body);
   void synchronize(int cluster);
 
   Lowering& l_;

@@ -31,7 +31,12 @@ void Tiler::tile_columns() {
                              std::min(kWarp, power_above(columns)));  // the narrowest good strip
   t_.unroll = at_most(packs_, in_flight_);
   if (scans_) {
-    t_.slots = std::clamp(power_above(columns / device_.cores), kWarp, threads);
+    // Where a thread for each column would leave the device idle, a team shares a narrow strip.
+    t_.team = std::min(
+        {power_below(busy_threads() / columns), power_below(packs_ / in_flight_), 2 * threads / run, 2 * kWarp});
+    t_.slots = t_.team > 1 ? std::max(run, threads / t_.team)
+                           : std::clamp(power_above(columns / device_.cores), kWarp, threads);
+    t_.prefetches = t_.team > 1 && has_wide_accesses();
   } else if (!sweeps_once()) {
     tile_held_columns(columns, run);
   } else if (packs_ * run <= kMostStripPacks * threads && packs_ >= 4 * in_flight_ &&

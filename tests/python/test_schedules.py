@@ -55,7 +55,7 @@ PATHS = {
     "batch_norm": ("rows", batch_norm, F32, True, (6, 20, 9, 9), (20,)),
     "cross_entropy": ("pointwise.*aligned windows", cross_entropy, BF16, True, (33, 1001)),
     "few_classes": (r"staged[\s\S]*staged", cross_entropy, BF16, True, (500, 11)),
-    "flat": ("pointwise, [24] x 8", lambda x, w: x * w + w, BF16, False, (2000, 37), (37,)),
+    "flat": ("pointwise, [248] x 8", lambda x, w: x * w + w, BF16, False, (2000, 37), (37,)),
     "shifted": ("pointwise", lambda x: x[:, 1:] - x[:, :-1], BF16, False, (50, 600)),
     "unrolled": ("^pointwise", lambda x, w: (x * w).sum(-1), F32, False, (999, 3), (3,)),
     "transposed": ("transposed in", lambda x, y: x + y.t(), BF16, False, (70, 136), (136, 70)),
@@ -63,6 +63,7 @@ PATHS = {
     "scan": ("scan along rows", lambda x: x.tanh().cumsum(1) * 2, F32, True, (30, 2001)),
     "short_scan": ("scan along rows.*staged", lambda x: x.cumprod(1), F32, False, (700, 7)),
     "chunked_scan": (r"rows[\s\S]*scan[\s\S]*scan", lambda x: (x > 0).cumsum(1), F32, False, (2, 70001)),
+    "strip_scan": (r"^scan along columns, \d\d threads each[^\n]*$", lambda x: x.cumsum(0), F32, False, (203, 132)),
     "column_scan": (r"columns[\s\S]*scan along columns", lambda x: x.cumsum(0), F32, False, (3001, 10)),
 }
 
