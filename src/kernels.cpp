@@ -1,6 +1,6 @@
 #include "kernels.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <llvm/Support/ThreadPool.h>
 
 #include <mutex>

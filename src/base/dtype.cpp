@@ -1,6 +1,6 @@
 #include "braze/dtype.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

@@ -1,5 +1,6 @@
 // The canonical form of polynomials: sums, products, comparison and printing.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/containers.h"
 #include "base/errors.h"

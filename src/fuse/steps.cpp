@@ -1,6 +1,7 @@
 #include "fuse/steps.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "fuse/axes.h"
 #include "fuse/storage.h"

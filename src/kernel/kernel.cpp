@@ -1,6 +1,7 @@
 #include "kernel/kernel.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 

@@ -1,5 +1,5 @@
 // The CPU's skeleton: a block is one thread that runs real loops over the reduced axes.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/integers.h"
 #include "schedule/skeletons.h"

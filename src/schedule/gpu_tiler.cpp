@@ -1,7 +1,7 @@
 // What the tilings of rows and of columns share: where held data waits, and splitting over the grid.
 #include "schedule/gpu_tiler.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace braze {
 namespace {
