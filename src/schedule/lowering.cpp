@@ -74,17 +74,7 @@ Reg Lowering::compute(TermId id, Pack& pack) {
       const Reg test = holds({resolve(term.index, pack)});
       return test == kNone ? b.number(1, DType::boolean) : test;
     }
-    case Kind::load:
-      if (const auto detour = load_detours.find(id); detour != load_detours.end()) {
-        return load(detour->second.memory, detour->second.address(pack), pack.conditions, pack.lanes);
-      }
-      // What has one address everywhere is there for every thread to read.
-      return load(
-          memory_of(term.buffer), resolve(term.index, pack),
-          level[id] == kUniform && term.guards.empty() && b.kernel.memories[memory_of(term.buffer)].use == Use::read
-              ? std::vector<Size>{}
-              : conditions(term, pack),
-          pack.lanes);
+    case Kind::load: return load_term(id, pack);
     case Kind::argument: return argument({term.index, term.buffer}, term.dtype);
     case Kind::apply: {
       const auto op = static_cast<ScalarOp>(term.function);
@@ -102,6 +92,19 @@ Reg Lowering::compute(TermId id, Pack& pack) {
     case Kind::check: return check(term, pack);
     default: bug("t{} is needed before its reduction has finished", id);
   }
+}
+
+Reg Lowering::load_term(TermId id, Pack& pack) {
+  if (const auto detour = load_detours.find(id); detour != load_detours.end()) {
+    return load(detour->second.memory, detour->second.address(pack), pack.conditions, pack.lanes);
+  }
+  const Term& term = group.terms[id];
+  const int memory = memory_of(term.buffer);
+  // What has one address everywhere is there for every thread to read.
+  const bool is_always_safe =
+      level[id] == kUniform && term.guards.empty() && b.kernel.memories[memory].use == Use::read;
+  const Size address = resolve(term.index, pack);
+  return load(memory, address, is_always_safe ? std::vector<Size>{} : conditions(term, pack), pack.lanes);
 }
 
 /// Compares in the index type, so that a one-hot row costs one narrow comparison for each element.

@@ -49,6 +49,7 @@ class Lowering : public Indexer {
 
  private:
   Reg compute(TermId id, Pack& pack);
+  Reg load_term(TermId id, Pack& pack);
   Reg is_at(const Size& position, Reg target);
   Reg check(const Term& term, Pack& pack);
   Size resolve(const Size& index, Pack& pack);
