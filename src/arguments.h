@@ -2,6 +2,7 @@
 // stride and one for the elements between a 16-byte boundary and its address.
 #pragma once
 
+#include "base/device.h"
 #include "braze/program.h"
 #include "fuse/group.h"
 
@@ -17,8 +18,7 @@ std::vector<Buffer> lay_out_inputs(const Graph& graph, const Options& options, F
 void check_overlap(std::span<const Argument> inputs, const std::vector<bool>& is_written);
 
 inline std::int64_t misalignment(const Argument& input) {
-  constexpr std::uintptr_t kBoundary = 16;
-  return static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(input.tensor.data) % kBoundary);
+  return static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(input.tensor.data) % kGranule);
 }
 
 }  // namespace braze

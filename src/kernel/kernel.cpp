@@ -7,6 +7,7 @@
 
 #include "base/containers.h"
 #include "base/errors.h"
+#include "base/integers.h"
 
 namespace braze {
 namespace {
@@ -81,7 +82,7 @@ bool Kernel::follows() const { return std::ranges::count(code, Code::follow, &In
 std::vector<std::int64_t> Kernel::shared_offsets() const {
   std::vector<std::int64_t> offsets{0};
   for (const Memory& memory : memories) {
-    offsets.push_back(offsets.back() + (memory.elements * bytes(memory.dtype) + kGranule - 1) / kGranule * kGranule);
+    offsets.push_back(offsets.back() + divide_up(memory.elements * bytes(memory.dtype), kGranule) * kGranule);
   }
   return offsets;
 }

@@ -1,5 +1,7 @@
 #include "schedule/gpu_team.h"
 
+#include "base/integers.h"
+
 namespace braze {
 namespace {
 
@@ -100,7 +102,7 @@ States Team::combine_along_rows(const Reductions& reductions, States states, con
   table.write(states, (t_.cluster > 1 ? part * warps : 0) + floor_div(member, width), column, {t_.cluster - 1 - lane},
               1, t_.cluster > 1 ? b_.cast(l_.emit(lane), DType::i32) : kNone);
   synchronize(t_.cluster);
-  const int readers = std::min(kWarp, static_cast<int>(std::bit_ceil(static_cast<unsigned>(parts))));
+  const int readers = std::min(kWarp, power_above(parts));
   return merge_each(b_, reductions, {table.gather(mod(member, readers), readers, parts, column, {}, 1)},
                     butterfly(1, readers / 2, true));
 }

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "base/integers.h"
+
 namespace braze {
 namespace {
 
@@ -190,7 +192,7 @@ Reg Indexer::load_in_pieces(int memory, const Size& address, const Size& stride,
   const Size aligned = start - start.offset();
   std::int64_t width = 1;
   if (stride.is_constant() && std::abs(stride.offset()) <= kMostSkippingStride) {
-    const auto span = std::bit_ceil(static_cast<std::uint64_t>(lanes * std::abs(stride.offset())));
+    const int span = power_above(lanes * std::abs(stride.offset()));
     width = std::gcd(
         std::gcd(common_factor(target.use == Memory::Use::read ? aligned : start), kGranule / bytes(target.dtype)),
         span);
