@@ -28,8 +28,11 @@ class Assembler {
     plan_.integer_outputs = add_sizes(c_.graph.signature.integer_outputs);
     for (const auto& [buffer, reason] : c_.steps.cuts) {
       const Origin& origin = c_.graph.origin(buffers_[buffer].node);
-      result_.report.cuts.push_back({origin.op, origin.source, std::string(reason)});
+      result_.report.cuts.push_back({origin.op, origin.source, std::string(reason), {0, {}, {buffer}}});
     }
+    result_.report.buffers = map(buffers_, [](const Buffer& buffer) { return to_string(buffer.type); });
+    result_.report.inputs = count(c_.inputs);
+    result_.report.outputs = map(c_.steps.outputs, [](const View& output) { return output.buffer; });
     release_after_last_use();
     return std::move(result_);
   }
@@ -48,6 +51,20 @@ class Assembler {
     add_sizes(source.strides);
     add_sizes({source.offset});
     return {source.buffer, type.dtype, type.place, shape.first, shape.length, source.is_whole};
+  }
+
+  int next_position() const { return count(result_.report.kernels) + count(result_.report.library_calls); }
+
+  Report::Flow flow_of(const Launch& launch) const {
+    Report::Flow flow{next_position()};
+    auto buffer = launch.buffers.begin();
+    for (const Memory& memory : launch.kernel.memories) {
+      if (memory.use == Memory::Use::shared) continue;
+      const BufferId id = *buffer++;
+      if (memory.use == Memory::Use::read || memory.use == Memory::Use::updated) flow.reads.push_back(id);
+      if (memory.use != Memory::Use::read && id != kCounters) flow.writes.push_back(id);
+    }
+    return flow;
   }
 
   /// The next step needs the buffer.
@@ -70,8 +87,10 @@ class Assembler {
     for (const BufferId result : call.results) exists_[result] = true, use(result);
     add_step(Plan::Call{node.function, map(call.operands, [&](const View& operand) { return view(operand); }),
                         add_sizes(node.sizes), call.results});
-    result_.report.library_calls.push_back(
-        {c_.graph.origin(call.node).op, c_.graph.origin(call.node).source, node.reason});
+    result_.report.library_calls.push_back({c_.graph.origin(call.node).op,
+                                            c_.graph.origin(call.node).source,
+                                            node.reason,
+                                            {next_position(), reads(call), writes(call)}});
   }
 
   void add_launch(const Launch& launch, const Group& group, const std::vector<std::string>& dropped_nan_checks) {
@@ -94,8 +113,8 @@ class Assembler {
                        add_sizes({launch.blocks}).first, add_sizes({launch.counters}).first, launch.blocks_per_task,
                        launch.buffers, scalars});
 
-    Report::Kernel& entry = result_.report.kernels.emplace_back(
-        Report::Kernel{launch.kernel.name, name(group.place), launch.description, {}, {}, 0, dropped_nan_checks});
+    Report::Kernel& entry = result_.report.kernels.emplace_back(Report::Kernel{
+        launch.kernel.name, name(group.place), launch.description, {}, {}, 0, dropped_nan_checks, flow_of(launch)});
     std::vector<NodeId> nodes = group.nodes;
     std::ranges::sort(nodes);
     for (const NodeId id : nodes) {

@@ -19,19 +19,30 @@ struct Options {
 
 /// What a program does for one kind of call.
 struct Report {
+  /// A step's place in the order of the run, and the buffers that connect it to others.
+  struct Flow {
+    int position = 0;
+    std::vector<int> reads{}, writes{};
+  };
   struct Kernel {
     std::string name, device, schedule;
     std::vector<std::string> ops, sources;
     std::int64_t bytes;  // of the buffers that it reads and writes
     std::vector<std::string> dropped_nan_checks;
+    Flow flow{};
+    double microseconds = 0, floor_microseconds = 0;  // set by `measure`
   };
   /// A library call, or a value that passes through memory between two kernels.
   struct Break {
     std::string op, source, reason;
+    Flow flow{};  // a cut writes its buffer
   };
 
   std::vector<Kernel> kernels;
   std::vector<Break> library_calls, cuts;
+  std::vector<std::string> buffers;  // their types; the inputs come first
+  int inputs = 0;
+  std::vector<int> outputs;
 };
 
 struct Results {

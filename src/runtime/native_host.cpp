@@ -1,3 +1,5 @@
+#include "braze/native_host.h"
+
 #include <tbb/parallel_for.h>
 
 #include "base/errors.h"
