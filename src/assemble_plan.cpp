@@ -83,6 +83,11 @@ class Assembler {
   void add_call(const LibraryCall& call) {
     const Node& node = c_.graph[call.node];
     last_is_followed_.reset();
+    if (node.op == Op::seed) {
+      use(call.results[0]);
+      add_step(Plan::Draw{call.results[0]});
+      return;
+    }
     for (const View& operand : call.operands) use(operand.buffer);
     for (const BufferId result : call.results) exists_[result] = true, use(result);
     add_step(Plan::Call{node.function, map(call.operands, [&](const View& operand) { return view(operand); }),

@@ -13,6 +13,7 @@
 #include "base/errors.h"
 #include "compile.h"
 #include "runtime/executor.h"
+#include "runtime/timing.h"
 
 namespace braze {
 namespace {
@@ -154,6 +155,22 @@ Report Program::explain(std::span<const Argument> inputs, Integers integers) {
                                              sizes.subspan(view.first + view.rank, view.rank)});
     }
   }
+  return report;
+}
+
+Report Program::measure(Host& host, std::span<Argument> inputs, Integers integers, Results* results) {
+  Report report = explain(inputs, integers);
+  const auto binding = plans_->find(inputs, integers);
+  if (!plans_->is_written.empty()) check_overlap(inputs, plans_->is_written);
+  auto kernel = report.kernels.begin();
+  const auto time = [&](Place place, const std::function<void()>& launch) {
+    const bool can_repeat = std::ranges::none_of(kernel->flow.writes, [&](int id) { return id < report.inputs; });
+    kernel->microseconds = time_launch(host, place, launch, can_repeat);
+    kernel->floor_microseconds = static_cast<double>(kernel->bytes) / copy_speed(host, place);
+    ++kernel;
+  };
+  Results made = execute(binding->compiled->plan, binding->sizes, host, inputs, time);
+  if (results != nullptr) *results = std::move(made);
   return report;
 }
 

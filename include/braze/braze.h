@@ -5,3 +5,4 @@
 #include "braze/ops.h"        // IWYU pragma: export
 #include "braze/partition.h"  // IWYU pragma: export
 #include "braze/program.h"    // IWYU pragma: export
+#include "braze/random.h"     // IWYU pragma: export

@@ -8,7 +8,24 @@
 namespace braze {
 
 /// `opaque` stands for whatever only the host understands. It flows between library calls.
-enum class DType : std::uint8_t { boolean, u8, i8, u16, i16, u32, i32, u64, i64, f16, bf16, f32, f64, opaque };
+enum class DType : std::uint8_t {
+  boolean,
+  u8,
+  i8,
+  u16,
+  i16,
+  u32,
+  i32,
+  u64,
+  i64,
+  f16,
+  bf16,
+  f32,
+  f64,
+  f8e4m3,
+  f8e5m2,
+  opaque
+};
 inline constexpr int kDTypeCount = static_cast<int>(DType::opaque) + 1;
 
 std::string_view name(DType dtype);
@@ -16,6 +33,8 @@ int bytes(DType dtype);
 bool is_float(DType dtype);
 bool is_signed(DType dtype);
 inline bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
+/// These are only moved and converted, and do not count as floats.
+inline bool is_float8(DType dtype) { return dtype == DType::f8e4m3 || dtype == DType::f8e5m2; }
 inline bool is_integer(DType dtype) { return dtype > DType::boolean && dtype <= DType::i64; }
 
 /// A literal. It takes the dtype of the value that it meets.

@@ -14,10 +14,10 @@ namespace braze {
 enum class Op : std::uint8_t {
   // clang-format off
   input, constant, size, iota,
-  apply, cast, bitcast,
+  apply, cast, bitcast, random,
   reshape, permute, broadcast, slice, concat,
   gather, scatter, reduce, scan,
-  materialize, as_strided, transfer, call, result,
+  materialize, as_strided, transfer, seed, call, result,
   // clang-format on
 };
 inline constexpr int kOpCount = static_cast<int>(Op::result) + 1;
@@ -50,7 +50,7 @@ struct Node {
   Op op = Op::constant;
   TensorType type{};
   std::vector<NodeId> operands{};
-  int function = 0;  // a ScalarOp, a ReduceOp, the host's number for a call, or which of its results
+  int function = 0;  // a ScalarOp, a ReduceOp, a random stream, the host's number for a call, or which of its results
   Axes axes{};
   Shape sizes{};
   Number value{};        // a constant, or how many of its leading operands a call writes to

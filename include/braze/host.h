@@ -52,6 +52,8 @@ class Host {
   /// Runs a library call. Its results must have the `expected` layouts, and be aligned to 16 bytes.
   virtual std::vector<Tensor> call(int function, std::span<const Tensor* const> operands, Integers integers,
                                    std::span<const Layout> expected) = 0;
+  /// Fills one int64 from the generator of that place. By default the host has none.
+  virtual void draw_seed(const Tensor& target, Place place);
 };
 
 /// The bytes from a tensor's first element to the end of its last; 0 if it is empty.

@@ -143,6 +143,8 @@ Value softmax_backward(Value gradient, Value y, int axis);
 Value log_softmax_backward(Value gradient, Value y, int axis);
 /// `a @ b` as a multiply and a reduction, or nothing where a library's product would be faster.
 MaybeValue small_matmul(Value a, Value b);
+/// The same for attention over batch, head, position and feature. `mask` is added to the scores.
+MaybeValue small_attention(Value query, Value key, Value value, MaybeValue mask, double scale);
 
 // Norms and losses
 

@@ -61,6 +61,8 @@ class Program {
   /// Compiles if the call's facts are new. Each input is released after its last use.
   Results run(Host& host, std::span<Argument> inputs, Integers integers = {});
   Report explain(std::span<const Argument> inputs, Integers integers = {});
+  /// `run`, and then `explain` with the time of each kernel. Kernels that change no input are timed several times.
+  Report measure(Host& host, std::span<Argument> inputs, Integers integers = {}, Results* results = nullptr);
   const Graph& graph() const;
 
  private:

@@ -49,9 +49,10 @@ def boxed(function: Boxed) -> Boxed:
 class Compiler:
     """Compiles the graphs that AOTAutograd makes of one graph of Dynamo's."""
 
-    def __init__(self, options: _native.Options, observer: Observer | None) -> None:
+    def __init__(self, options: _native.Options, observer: Observer | None, measure: bool = False) -> None:
         self.options = options
         self.observer = observer
+        self.measure = measure
         self.mutates = self.trains = False
 
     def make_runner(
@@ -67,6 +68,10 @@ class Compiler:
             return runner
 
         def observed(arguments: list[Any]) -> Any:
+            if self.measure:
+                results, report = runner.measure(arguments)
+                observer(report)
+                return results
             observer(runner.explain(arguments))
             return runner(arguments)
 
@@ -136,14 +141,20 @@ def compile_graph(
     return Compiler(parse_options(options), None)(module, example_inputs)
 
 
-def observing_backend(options: Mapping[str, Any] | None, observer: Observer) -> Callable[..., Any]:
+def observing_backend(
+    options: Mapping[str, Any] | None, observer: Observer, measure: bool = False
+) -> Callable[..., Any]:
     """A backend that gives `observer` the report of each graph that it runs."""
     parsed = parse_options(options)
-    return lambda module, example_inputs: Compiler(parsed, observer)(module, example_inputs)
+    return lambda module, example_inputs: Compiler(parsed, observer, measure)(module, example_inputs)
 
 
 def run_observed(
-    fn: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any] | None, observer: Observer
+    fn: Callable[..., Any],
+    args: Sequence[Any],
+    options: Mapping[str, Any] | None,
+    observer: Observer,
+    measure: bool = False,
 ) -> None:
     # Each report needs its own compilation, which must not use up the function's allowance of recompiles.
     # So the function is called through a copy of its code, where it has any.
@@ -152,4 +163,4 @@ def run_observed(
         copy.__kwdefaults__ = fn.__kwdefaults__
         fn = copy
     with torch._dynamo.config.patch(recompile_limit=sys.maxsize, accumulated_recompile_limit=sys.maxsize):
-        torch.compile(fn, backend=observing_backend(options, observer), dynamic=False)(*args)
+        torch.compile(fn, backend=observing_backend(options, observer, measure), dynamic=False)(*args)

@@ -18,7 +18,10 @@ DTYPES = {
     torch.bfloat16: DType.bf16,
     torch.float32: DType.f32,
     torch.float64: DType.f64,
+    torch.float8_e4m3fn: DType.f8e4m3,
+    torch.float8_e5m2: DType.f8e5m2,
 }
+FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 CPU = Place(-1)
 
 

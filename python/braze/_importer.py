@@ -13,13 +13,20 @@ from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 from braze import _native as b
-from braze._dtypes import CPU, DTYPES, obstacle, place_of
-from braze._lowerings.table import LOWERINGS, Call, aten
+from braze._dtypes import CPU, DTYPES, FLOAT8, obstacle, place_of
+from braze._lowerings.table import LOWERINGS, Call, aten, prims
 from braze._native import DType, Shortcut, Size, Slot, Value
 from braze._sizes import Sizes, UnsupportedError
 
 OPAQUE: tuple[b.TensorType, list[Size]] = (b.TensorType(DType.opaque, [], CPU), [])
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+FLOAT8_OPS = (
+    aten._to_copy.default,
+    prims.convert_element_type.default,
+    aten.clone.default,
+    aten.copy.default,
+    aten.cat.default,
+)
 SHORTCUTS = {aten.mm.default: Shortcut.mm, aten.bmm.default: Shortcut.bmm, aten.addmm.default: Shortcut.addmm}
 
 
@@ -183,6 +190,13 @@ class Importer:
             self.sizes.shape([*result.shape, *result.stride()])
         if not results:
             raise UnsupportedError("it has no result")
+        tensors = tree_leaves([results, *map(traced, node.all_input_nodes)])
+        if (
+            node.target not in FLOAT8_OPS
+            and not lowering.is_view
+            and any(getattr(t, "dtype", None) in FLOAT8 for t in tensors)
+        ):
+            raise UnsupportedError("braze only moves and converts float8")
         call = Call(self.graph, self.sizes, node, results, lambda: self._strided_view(node))
         args, kwargs = map_arg((node.args, node.kwargs), lambda operand: self._operand(operand, call))
         lowered = lowering.function(call, *args, **kwargs)

@@ -180,7 +180,13 @@ void bind_ops(nb::module_& module) {
       .def("log_softmax", &log_softmax)
       .def("softmax_backward", &softmax_backward)
       .def("log_softmax_backward", &log_softmax_backward);
-  module.def("small_matmul", &small_matmul);
+  module.def("small_matmul", &small_matmul)
+      .def("small_attention", &small_attention, "query"_a, "key"_a, "value"_a, "mask"_a.none(), "scale"_a);
+  module.def("fresh_seed", &fresh_seed)
+      .def("uniform", &uniform)
+      .def("normal", &normal)
+      .def("bernoulli", &bernoulli)
+      .def("uniform_integers", &uniform_integers);
   module.def("index", &index)
       .def("index_put", &index_put)
       .def("take_along_axis", &take_along_axis)

@@ -41,11 +41,13 @@ TorchAbi load() {
   for (const int is_gpu : {0, 1}) {
     const std::string prefix = is_gpu != 0 ? "aoti_torch_cuda_" : "aoti_torch_cpu_";
     find(abi.mm.at(is_gpu), prefix + "mm_out", is_gpu == 0);
+    find(abi.randint.at(is_gpu), prefix + "randint_low_out", is_gpu == 0);
     find(abi.bmm.at(is_gpu), prefix + "bmm_out", is_gpu == 0);
     find(abi.addmm.at(is_gpu), prefix + "addmm_out", is_gpu == 0);
   }
-  constexpr std::array kNames{"bool",   "uint8", "int8",    "uint16",   "int16",   "uint32", "int32",
-                              "uint64", "int64", "float16", "bfloat16", "float32", "float64"};
+  constexpr std::array kNames{"bool",     "uint8",   "int8",    "uint16",        "int16",
+                              "uint32",   "int32",   "uint64",  "int64",         "float16",
+                              "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"};
   abi.dtype_codes.fill(-1);
   std::ranges::transform(kNames, abi.dtype_codes.begin(),
                          [&](const char* name) { return code(std::string("dtype_") + name); });

@@ -26,6 +26,7 @@ struct TorchAbi {
   Shim<std::int32_t, void**> cuda_stream;  // null in a build without CUDA, as are the second of these pairs
   std::array<Shim<Aten, Aten, Aten>, 2> mm, bmm;
   std::array<Shim<Aten, Aten, Aten, Aten, double, double>, 2> addmm;
+  std::array<Shim<Aten, std::int64_t, std::int64_t, const std::int64_t*, std::int64_t>, 2> randint;
   Shim<std::int64_t, std::int64_t, std::int64_t, Host::Task, void*> parallel_for;
   PyObject* (*wrap)(Aten);
 

@@ -148,6 +148,12 @@ class TorchHost final : public Host {
     return results;
   }
 
+  void draw_seed(const Tensor& target, Place place) override {
+    using Limits = std::numeric_limits<std::int64_t>;
+    check(abi_.randint.at(place.is_gpu() ? 1 : 0)(aten_of(target), Limits::min(), Limits::max(), nullptr, 0),
+          "draw a seed");
+  }
+
  private:
   /// Under a dispatch mode a shim runs Python, whose error stays set.
   static void rethrow_python_error() {
@@ -216,11 +222,14 @@ class Runner {
   nb::object operator()(nb::list arguments) {
     auto [tensors, integers] = unpack(arguments);
     arguments.clear();
-    const Results results = program_.run(host_, tensors, integers);
-    return outputs_.fill([&](Slot slot) {
-      return slot.is_integer ? nb::int_(results.integers[slot.position])
-                             : host_.object_of(results.tensors[slot.position]);
-    });
+    return pack(program_.run(host_, tensors, integers));
+  }
+
+  std::pair<nb::object, Report> measure(const nb::list& arguments) {
+    auto [tensors, integers] = unpack(arguments);
+    Results results;
+    Report report = program_.measure(host_, tensors, integers, &results);
+    return {pack(results), std::move(report)};
   }
 
   Report explain(const nb::list& arguments) {
@@ -229,6 +238,13 @@ class Runner {
   }
 
  private:
+  nb::object pack(const Results& results) const {
+    return outputs_.fill([&](Slot slot) {
+      return slot.is_integer ? nb::int_(results.integers[slot.position])
+                             : host_.object_of(results.tensors[slot.position]);
+    });
+  }
+
   std::pair<std::vector<Argument>, std::vector<std::int64_t>> unpack(const nb::list& arguments) const {
     if (arguments.size() != kinds_.size()) throw nb::type_error("braze was given the wrong number of arguments");
     std::vector<Argument> tensors;
@@ -280,6 +296,7 @@ void bind_torch(nb::module_& module) {
                     const nb::list&>())
       .def("__call__", &Runner::operator())
       .def("explain", &Runner::explain)
+      .def("measure", &Runner::measure)
       .def_prop_ro("_boxed_call", [](const Runner&) { return true; });
 }
 

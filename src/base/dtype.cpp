@@ -27,6 +27,8 @@ constexpr std::array<Row, kDTypeCount> kRows{{
     {"bf16", 2, true},
     {"f32", 4, true},
     {"f64", 8, true},
+    {"f8e4m3", 1, false},
+    {"f8e5m2", 1, false},
     {"opaque", 1, false},
 }};
 

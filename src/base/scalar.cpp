@@ -152,7 +152,7 @@ bool accepts(ScalarOp op, DType dtype) {
     case Domain::integers: return is_integer(dtype);
     case Domain::all: break;
   }
-  return dtype != DType::opaque;
+  return dtype != DType::opaque && (op == ScalarOp::select || !is_float8(dtype));
 }
 
 Scalar evaluate(ScalarOp op, DType dtype, Scalar a, Scalar b, Scalar c) {

@@ -17,8 +17,8 @@ int level_of(const Group& group, const Size& index, const std::vector<int>& term
 }
 
 std::string describe(const Term& term) {
-  constexpr std::array<std::string_view, 11> kNames{"constant", "index",   "test",  "load",    "argument", "",
-                                                    "cast",     "bitcast", "check", "reduce.", "scan."};
+  constexpr std::array<std::string_view, 12> kNames{"constant", "index",   "test",   "load",  "argument", "",
+                                                    "cast",     "bitcast", "random", "check", "reduce.",  "scan."};
   std::string text(kNames.at(static_cast<int>(term.kind)));
   if (term.kind == Kind::apply) text += name(static_cast<ScalarOp>(term.function));
   if (term.kind >= Kind::reduce) text += name(static_cast<ReduceOp>(term.function));

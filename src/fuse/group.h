@@ -34,6 +34,7 @@ struct Term {
     apply,
     cast,
     bitcast,
+    random,  // word `index` of the stream `function`, for the key in its operand
     check,   // its operand, once that is known to be below `index`, or for a divisor not zero
     reduce,  // argmax and argmin have the position as a second operand
     scan,

@@ -52,6 +52,12 @@ TermId Puller::compute(NodeId id, const Index& index, const std::vector<Size>& g
     case Op::apply:
     case Op::cast:
     case Op::bitcast: return pointwise(node, index, guards);
+    case Op::random:
+      return table_.add({.kind = Kind::random,
+                         .dtype = dtype,
+                         .operands = {element(node.operands[0], index, guards)},
+                         .function = node.function,
+                         .index = dot(index, row_major_strides(node.type.shape))});
     case Op::reduce:
     case Op::scan: return reduction(node);
     case Op::concat: return select_piece(node, index, guards);

@@ -25,6 +25,12 @@ class StepMaker {
       result_.buffers[i].node = graph_.inputs()[i];
       homes_[graph_.inputs()[i]] = whole(i);
     }
+    // Seeds come first, so that drawing them does not interrupt a replay.
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].op != Op::seed) continue;
+      homes_[id] = whole(new_buffer(id, {}));
+      result_.steps.emplace_back(LibraryCall{id, {}, {home(id).buffer}, 0});
+    }
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (stored_[id] && !homes_[id]) make_step(id);
     }

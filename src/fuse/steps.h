@@ -6,6 +6,7 @@
 
 namespace braze {
 
+/// A `call` or a `seed`: what the host does.
 struct LibraryCall {
   NodeId node;
   std::vector<View> operands;

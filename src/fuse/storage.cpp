@@ -16,6 +16,7 @@ constexpr std::size_t kMostScalarNodes = 24;
 constexpr int kCheapToRepeat = 48;
 /// The same for a broadcast value, whose consumer may read little else.
 constexpr int kCheapToBroadcast = 6;
+constexpr int kRandomInstructions = 12;
 /// Instructions, summed over all elements, that take about as long as launching another kernel.
 constexpr double kWorthALaunch = 2e7;
 
@@ -119,10 +120,10 @@ class Chooser {
     }
     // A thread works out what is the same everywhere once, however many elements it handles.
     cone.is_uniform = elements(id) == 1 ||
-                      (node.op != Op::iota && node.op != Op::concat &&
+                      (node.op != Op::iota && node.op != Op::random && node.op != Op::concat &&
                        std::ranges::all_of(node.operands, [&](NodeId operand) { return cones_[operand].is_uniform; }));
-    const int instructions =
-        node.op == Op::apply && !cone.is_uniform ? info(static_cast<ScalarOp>(node.function)).cost : 0;
+    int instructions = node.op == Op::random ? kRandomInstructions : 0;
+    if (node.op == Op::apply && !cone.is_uniform) instructions = info(static_cast<ScalarOp>(node.function)).cost;
     if (node.op != Op::constant) cone.parts[id] = {instructions, 0};
     return cone;
   }

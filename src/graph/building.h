@@ -23,6 +23,8 @@ int wrap_axis(int axis, int rank);
 Shape broadcast_shapes(const Shape& a, const Shape& b);
 /// How many elements the axes span, as a 0-dim tensor with the dtype of `x`.
 Value element_count(Value x, const Axes& axes);
+/// A cast from or to float8.
+Value cast_float8(Value x, DType dtype);
 /// `exp` and division for a composite whose result has the dtype `result`.
 Value exp_for(DType result, Value x);
 Value divide_for(DType result, Operand a, Value b);

@@ -13,6 +13,8 @@ void mutate(Value input, Value value) {
 }
 
 Value full(Graph& graph, const TensorType& type, Number value) {
+  if (is_float8(type.dtype) && value != Number())
+    return cast(full(graph, {DType::f32, type.shape, type.place}, value), type.dtype);
   return {&graph, graph.add({.op = Op::constant, .type = type, .value = value})};
 }
 

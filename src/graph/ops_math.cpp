@@ -62,7 +62,9 @@ Value apply(ScalarOp op, const std::vector<Operand>& operands) {
                              .function = static_cast<int>(op)})};
 }
 
-Value cast(Value x, DType dtype) { return convert(Op::cast, x, dtype); }
+Value cast(Value x, DType dtype) {
+  return is_float8(x.dtype()) || is_float8(dtype) ? cast_float8(x, dtype) : convert(Op::cast, x, dtype);
+}
 Value bitcast(Value x, DType dtype) { return convert(Op::bitcast, x, dtype); }
 Value widen(Value x) { return is_half(x.dtype()) ? cast(x, DType::f32) : x; }
 

@@ -5,9 +5,6 @@
 namespace braze {
 namespace {
 
-/// Past this many products for each element that is read or written, a library's tiles win.
-constexpr std::int64_t kSmallSide = 8;
-
 Axes sorted_axes(Value x, const Axes& axes) {
   Axes wrapped = map(axes, [&](int axis) { return wrap_axis(axis, x.rank()); });
   std::ranges::sort(wrapped);
@@ -111,21 +108,6 @@ Value softmax_backward(Value gradient, Value y, int axis) {
 Value log_softmax_backward(Value gradient, Value y, int axis) {
   const Value wide = widen(gradient);
   return cast(wide - exp_for(y.dtype(), widen(y)) * sum(wide, {axis}, true), y.dtype());
-}
-
-MaybeValue small_matmul(Value a, Value b) {
-  const auto at_most = [](const Size& size, std::int64_t limit) {
-    return size.is_constant() && size.offset() <= limit;
-  };
-  const Size rows = a.extent(-2);
-  const Size depth = a.extent(-1);
-  const Size columns = b.extent(-1);
-  const bool is_matrix_vector = rows == 1 || columns == 1;
-  const bool is_small = at_most(depth, 1) || (rows == 1 && columns == 1) ||
-                        (is_matrix_vector && at_most(depth, 4 * kSmallSide)) ||
-                        (at_most(depth, kSmallSide) && at_most(rows, kSmallSide) && at_most(columns, kSmallSide));
-  if (!is_small) return std::nullopt;
-  return cast(sum(unsqueeze(widen(a), -1) * unsqueeze(widen(b), -3), {-2}), a.dtype());
 }
 
 }  // namespace braze

@@ -100,13 +100,35 @@ void check_apply(const Checker& c) {
   c.same_dtype(c.type.dtype, result_dtype(op, dtype));
 }
 
-void check_cast(const Checker& c) { c.same_shape(c.operand(0).shape, c.type.shape); }
+void check_same_shape(const Checker& c) { c.same_shape(c.operand(0).shape, c.type.shape); }
+
+void check_constant(const Checker& c) {
+  c.attributes(0, 0);
+  c.require(!is_float8(c.type.dtype) || c.node.value == Number(), "the only constant of {} is 0", name(c.type.dtype));
+}
+
+void check_cast(const Checker& c) {
+  c.require(!is_float8(c.type.dtype) && !is_float8(c.operand(0).dtype), "float8 converts by way of its bits");
+  check_same_shape(c);
+}
+
+void check_random(const Checker& c) {
+  c.same_dtype(c.operand(0).dtype, DType::u64);
+  c.same_dtype(c.type.dtype, DType::u32);
+  check_same_shape(c);
+}
+
+void check_seed(const Checker& c) {
+  c.attributes(0, 0);
+  c.same_dtype(c.type.dtype, DType::i64);
+  c.same_shape(c.type.shape, {});
+}
 
 void check_bitcast(const Checker& c) {
   const DType from = c.operand(0).dtype;
   c.require(bytes(from) == bytes(c.type.dtype) && from != DType::boolean && c.type.dtype != DType::boolean,
             "cannot read {} as {}", name(from), name(c.type.dtype));
-  check_cast(c);
+  check_same_shape(c);
 }
 
 void check_reshape(const Checker& c) {
@@ -177,12 +199,12 @@ void check_scan(const Checker& c) {
   c.attributes(1, 0);
   c.require(!is_positional(static_cast<ReduceOp>(c.node.function)), "a position cannot be scanned");
   check_accumulator(c);
-  check_cast(c);
+  check_same_shape(c);
 }
 
 void check_materialize(const Checker& c) {
   c.optional_strides();
-  check_cast(c);
+  check_same_shape(c);
 }
 
 void check_as_strided(const Checker& c) {
@@ -228,12 +250,13 @@ struct Primitive {
 
 constexpr std::array<Primitive, kOpCount> kPrimitives{{
     {"input", Family::memory, 0, 0, false, [](const Checker& c) { c.optional_strides(); }},
-    {"constant", Family::generator, 0, 0, false, [](const Checker& c) { c.attributes(0, 0); }},
+    {"constant", Family::generator, 0, 0, false, check_constant},
     {"size", Family::generator, 0, 0, false, check_size},
     {"iota", Family::generator, 0, 0, false, check_iota},
     {"apply", Family::pointwise, 1, 3, false, check_apply},
     {"cast", Family::pointwise, 1, 1, false, check_cast},
     {"bitcast", Family::pointwise, 1, 1, false, check_bitcast},
+    {"random", Family::pointwise, 1, 1, false, check_random},
     {"reshape", Family::view, 1, 1, true, check_reshape},
     {"permute", Family::view, 1, 1, true, check_permute},
     {"broadcast", Family::view, 1, 1, true, check_broadcast},
@@ -246,6 +269,7 @@ constexpr std::array<Primitive, kOpCount> kPrimitives{{
     {"materialize", Family::memory, 1, 1, true, check_materialize},
     {"as_strided", Family::memory, 1, 1, true, check_as_strided},
     {"transfer", Family::memory, 1, 1, true, check_transfer},
+    {"seed", Family::memory, 0, 0, false, check_seed},
     {"call", Family::memory, 0, kAny, false, check_call},
     {"result", Family::memory, 1, 1, false, check_result},
 }};

@@ -14,7 +14,9 @@ enum class Family : std::uint8_t {
 };
 
 Family family(Op op);
-inline bool lives_in_memory(Op op) { return op == Op::input || op == Op::result || op == Op::materialize; }
+inline bool lives_in_memory(Op op) {
+  return op == Op::input || op == Op::result || op == Op::materialize || op == Op::seed;
+}
 
 /// Checks a node whose operands are in `graph`. Conditions on symbolic sizes pass until there are `facts`.
 void check(const Graph& graph, const Node& node, const Origin& origin, Facts* facts);

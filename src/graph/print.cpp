@@ -32,7 +32,8 @@ std::string describe(const Graph& graph, NodeId id) {
   std::string text = fmt::format("%{} = {}", id, name(node.op));
   if (!function_name(node).empty()) text += fmt::format(".{}", function_name(node));
   text += references(node.operands);
-  if (node.op == Op::call || node.op == Op::result) text += fmt::format(" number={}", node.function);
+  if (node.op == Op::call || node.op == Op::result || node.op == Op::random)
+    text += fmt::format(" number={}", node.function);
   if (node.op == Op::constant || node.value != Number()) text += " value=" + literal(node.value);
   if (!node.axes.empty()) text += fmt::format(" axes=[{}]", fmt::join(node.axes, ", "));
   if (!node.sizes.empty()) text += " sizes=" + to_string(node.sizes);

@@ -15,8 +15,8 @@ bool same_value(const Node& a, const Node& b) {
          a.sizes == b.sizes && constant_bits(a) == constant_bits(b);
 }
 
-/// Whether the node is more than its value: a buffer of its own, or an effect.
-bool has_identity(Op op) { return lives_in_memory(op) || op == Op::call; }
+/// Whether the node is more than its value: a buffer of its own, or an effect. One seed serves a whole run.
+bool has_identity(Op op) { return (lives_in_memory(op) && op != Op::seed) || op == Op::call; }
 
 /// Skips a widening cast that the next cast undoes or continues.
 void shorten_casts(const Graph& graph, Node& node) {

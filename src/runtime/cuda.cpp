@@ -227,6 +227,24 @@ void zero(int gpu, void* stream, void* data, std::int64_t size) {
   call<"cuMemsetD8Async">(data, static_cast<unsigned char>(0), static_cast<std::size_t>(size), stream);
 }
 
+double microseconds(int gpu, void* stream, const std::function<void()>& work) {
+  const Current current(gpu);
+  const auto mark = [&] {
+    void* event = nullptr;
+    call<"cuEventCreate">(&event, 0U);
+    std::unique_ptr<void, int (*)(void*)> owner(event, try_call<"cuEventDestroy_v2", void*>);
+    call<"cuEventRecord">(event, stream);
+    return owner;
+  };
+  const auto start = mark();
+  work();
+  const auto end = mark();
+  float milliseconds = 0;
+  call<"cuEventSynchronize">(end.get());
+  call<"cuEventElapsedTime">(&milliseconds, start.get(), end.get());
+  return milliseconds * 1e3;
+}
+
 void* allocate(int gpu, void* stream, std::int64_t size) {
   const Current current(gpu);
   void* data = nullptr;

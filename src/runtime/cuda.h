@@ -24,6 +24,9 @@ std::shared_ptr<const Launchable> load(int gpu, const std::string& cubin, const 
 void* stream_counters(int gpu, void* stream, std::int64_t how_many);
 void zero(int gpu, void* stream, void* data, std::int64_t size);
 
+/// The time that the GPU spends on what `work` puts on the stream. It waits for that.
+double microseconds(int gpu, void* stream, const std::function<void()>& work);
+
 /// Memory in the order of the stream.
 void* allocate(int gpu, void* stream, std::int64_t size);
 void release(int gpu, void* stream, void* data);

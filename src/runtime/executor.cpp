@@ -28,9 +28,13 @@ class Executor {
   Executor(const Plan& plan, Integers sizes, Host& host)
       : plan_(plan), sizes_(sizes), host_(host), slots_(plan.slots.size()) {}
 
-  Results run(std::span<Argument> inputs) {
+  Results run(std::span<Argument> inputs, const AroundLaunch& around) {
     for (int i = 0; i < count(inputs); ++i) slots_[i] = std::move(inputs[i].tensor);
-    for (const auto& step : plan_.steps) std::visit([this](const auto& alternative) { perform(alternative); }, step);
+    for (const auto& step : plan_.steps) {
+      if (const auto* launch = std::get_if<Plan::Run>(&step); launch != nullptr && around)
+        around(launch->place, [&] { perform(*launch); });
+      else std::visit([this](const auto& alternative) { perform(alternative); }, step);
+    }
     const Integers integers = range(plan_.integer_outputs);
     return {
         map(plan_.outputs,
@@ -54,6 +58,8 @@ class Executor {
   }
 
   void perform(const Plan::Free& step) { slots_[step.slot] = {}; }
+
+  void perform(const Plan::Draw& step) { host_.draw_seed(slots_[step.slot], plan_.slots[step.slot].place); }
 
   void perform(const Plan::Call& step) {
     boost::container::small_vector<Tensor, 4> views(step.operands.size());
@@ -118,8 +124,12 @@ class Executor {
 
 }  // namespace
 
-Results execute(const Plan& plan, Integers sizes, Host& host, std::span<Argument> inputs) {
-  return Executor(plan, sizes, host).run(inputs);
+Results execute(const Plan& plan, Integers sizes, Host& host, std::span<Argument> inputs, const AroundLaunch& around) {
+  return Executor(plan, sizes, host).run(inputs, around);
+}
+
+void Host::draw_seed(const Tensor& /*target*/, Place place) {
+  refuse("seed: this host has no generator on {}; make the seed an input", name(place));
 }
 
 std::int64_t span_bytes(const Layout& layout) {

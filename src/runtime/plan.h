@@ -55,6 +55,9 @@ struct Plan {
   struct Free {
     int slot;
   };
+  struct Draw {
+    int slot;  // gets a seed
+  };
   struct Run {
     std::shared_ptr<const Launchable> kernel;
     std::string name;
@@ -74,7 +77,7 @@ struct Plan {
 
   Shape sizes;
   std::vector<View> slots;
-  std::vector<std::variant<Allocate, Free, Run, Call>> steps;
+  std::vector<std::variant<Allocate, Free, Draw, Run, Call>> steps;
   std::vector<View> outputs;
   Range integer_outputs;
 };

@@ -24,7 +24,8 @@ Size Indexer::bind(Reg value, const Size& extent) {
 
 Reg Indexer::argument(const ScalarArgument& source, DType dtype) {
   const int position = intern(scalars, source);
-  if (position == count(b.kernel.scalars)) b.kernel.scalars.push_back(source.buffer < 0 ? DType::i64 : dtype);
+  if (position == count(b.kernel.scalars))
+    b.kernel.scalars.push_back(source.buffer < 0 && source.buffer != kFloatBits ? DType::i64 : dtype);
   return b.cast(b.add({Code::parameter, {b.kernel.scalars[position]}, {}, position}), dtype);
 }
 

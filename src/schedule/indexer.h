@@ -31,6 +31,8 @@ class Indexer {
   std::vector<Size> in_any_lane(const std::vector<Size>& conditions, int lanes) const {
     return at_ends(conditions, 0, lanes - 1, false).value();
   }
+  /// The step of `index` from lane to lane, if it is the same throughout.
+  std::optional<Size> lane_stride(const Size& index) const;
   void when(const std::vector<Size>& conditions, const std::function<void()>& body) {
     b.branch(holds(conditions), body);
   }
@@ -50,8 +52,6 @@ class Indexer {
  private:
   Reg emit(const Atom& atom);
   bool differs_by_lane(const Size& index) const;
-  /// The step of `index` from lane to lane, if it is the same throughout.
-  std::optional<Size> lane_stride(const Size& index) const;
   /// Each condition at the lane in [first, last] that favours it, or with `worst` at the one that does not.
   std::optional<std::vector<Size>> at_ends(const std::vector<Size>& conditions, const Size& first, const Size& last,
                                            bool worst) const;

@@ -1,6 +1,9 @@
 #include "schedule/lowering.h"
 
+#include <cmath>
+
 #include "base/errors.h"
+#include "schedule/philox.h"
 
 namespace braze {
 namespace {
@@ -10,6 +13,16 @@ using Use = Memory::Use;
 
 /// Leaves room for the threads of the last block, which count past the end.
 constexpr std::int64_t kMostNarrowIndex = (1LL << 31) - (1LL << 26);
+
+/// A float that is not round may be a learning rate, which changes. As an argument it costs no new kernel.
+bool is_setting(const Term& constant) {
+  constexpr int kMostRoundBits = 8;
+  if ((constant.dtype != DType::f32 && constant.dtype != DType::f64) || !std::isfinite(constant.constant.real()))
+    return false;
+  int exponent = 0;
+  const double digits = std::ldexp(std::frexp(constant.constant.real(), &exponent), kMostRoundBits);
+  return digits != std::floor(digits);
+}
 
 bool fits_32_bits(const Group& group, Facts& facts) {
   bool fits = facts.less(product(group.extents(first_integers(count(group.axes)))), kMostNarrowIndex);
@@ -65,7 +78,9 @@ Reg Lowering::compute(TermId id, Pack& pack) {
   const Term& term = group.terms[id];
   const auto operands = [&] { return map(term.operands, [&](TermId operand) { return value(operand, pack); }); };
   switch (term.kind) {
-    case Kind::constant: return b.constant(term.constant, term.dtype);
+    case Kind::constant:
+      if (!is_setting(term)) return b.constant(term.constant, term.dtype);
+      return argument({static_cast<std::int64_t>(encode(term.constant, term.dtype)), kFloatBits}, term.dtype);
     case Kind::index:
       if (term.index.is_constant()) return b.number(term.index.offset(), term.dtype);
       return varies(term.index) ? b.cast(emit(resolve(term.index, pack)), term.dtype)
@@ -89,6 +104,9 @@ Reg Lowering::compute(TermId id, Pack& pack) {
       const Reg source = operands()[0];
       return b.add({Code::bitcast, {term.dtype, b.type(source).lanes}, {source}});
     }
+    case Kind::random:
+      return random_bits(*this, operands()[0], argument({term.function}, DType::u32), resolve(term.index, pack),
+                         pack.lanes);
     case Kind::check: return check(term, pack);
     default: bug("t{} is needed before its reduction has finished", id);
   }

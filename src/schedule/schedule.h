@@ -18,6 +18,9 @@ inline constexpr BufferId kCounters = -1;
 /// In place of a scalar's buffer: the plan says whether another of its kernels comes next.
 inline constexpr BufferId kIsFollowed = -2;
 
+/// In place of a scalar's buffer: its size holds the bits of a float.
+inline constexpr BufferId kFloatBits = -3;
+
 struct Launch {
   Kernel kernel;
   Size blocks;

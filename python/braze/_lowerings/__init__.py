@@ -6,7 +6,7 @@ from typing import Any
 
 from torch._decomp import get_decompositions
 
-from braze._lowerings import indexing, norms, pointwise, reductions, views  # noqa: F401  (they fill the table)
+from braze._lowerings import attention, indexing, norms, pointwise, random, reductions, views  # noqa: F401  (they fill the table)
 from braze._lowerings.foreach import foreach_decompositions
 from braze._lowerings.table import LOWERINGS, aten
 
