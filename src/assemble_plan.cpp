@@ -15,11 +15,7 @@ class Assembler {
     for (BufferId id = 0; id < count(buffers_); ++id)
       plan_.slots.push_back(view({id, buffers_[id].type.shape, buffers_[id].strides}));
     std::fill_n(exists_.begin(), c_.inputs.size(), true);
-    for (int i = 0; i < count(c_.steps.steps); ++i) {
-      const Step& step = c_.steps.steps[i];
-      if (const auto* call = std::get_if<LibraryCall>(&step)) add_call(*call);
-      for (const Launch& launch : c_.launches[i]) add_launch(launch, std::get<Group>(step), c_.dropped_nan_checks[i]);
-    }
+    for (const Task& task : c_.tasks) std::visit([this](const auto& alternative) { add(alternative); }, task);
     for (const View& output : c_.steps.outputs) {
       use(output.buffer);
       last_use_[output.buffer] = kForever;
@@ -55,18 +51,6 @@ class Assembler {
 
   int next_position() const { return count(result_.report.kernels) + count(result_.report.library_calls); }
 
-  Report::Flow flow_of(const Launch& launch) const {
-    Report::Flow flow{next_position()};
-    auto buffer = launch.buffers.begin();
-    for (const Memory& memory : launch.kernel.memories) {
-      if (memory.use == Memory::Use::shared) continue;
-      const BufferId id = *buffer++;
-      if (memory.use == Memory::Use::read || memory.use == Memory::Use::updated) flow.reads.push_back(id);
-      if (memory.use != Memory::Use::read && id != kCounters) flow.writes.push_back(id);
-    }
-    return flow;
-  }
-
   /// The next step needs the buffer.
   void use(BufferId buffer) {
     if (!exists_[buffer]) plan_.steps.emplace_back(Plan::Allocate{buffer});
@@ -80,7 +64,7 @@ class Assembler {
     plan_.steps.emplace_back(std::move(action));
   }
 
-  void add_call(const LibraryCall& call) {
+  void add(const LibraryCall& call) {
     const Node& node = c_.graph[call.node];
     last_is_followed_.reset();
     if (node.op == Op::seed) {
@@ -98,29 +82,38 @@ class Assembler {
                                             {next_position(), reads(call), writes(call)}});
   }
 
-  void add_launch(const Launch& launch, const Group& group, const std::vector<std::string>& dropped_nan_checks) {
+  void add(const KernelTask& task) {
+    const Launch& launch = task.launch;
     static_assert(kCounters == Plan::kCounterSlot);
     std::vector<int>& slots = result_.kernel_slots.emplace_back(launch.buffers);
     std::erase(slots, kCounters);
+    std::ranges::sort(slots);
+    slots.erase(std::unique(slots.begin(), slots.end()), slots.end());
     for (const BufferId buffer : slots) use(buffer);
-    std::optional<int> is_followed;
+    // Only a kernel of braze's own may start before its predecessor ends: a foreign one might not wait.
+    if (last_is_followed_ && last_place_ == task.place) plan_.sizes[*last_is_followed_] = 1;
+    const int is_followed = add_sizes({0}).first;
     const auto scalars = map(launch.scalars, [&](const ScalarArgument& scalar) {
       if (scalar.buffer >= 0) use(scalar.buffer);
-      if (scalar.buffer == kIsFollowed) is_followed = count(plan_.sizes);
-      return Plan::Scalar{add_sizes({scalar.size}).first, scalar.buffer};
+      return Plan::Scalar{scalar.buffer == kIsFollowed ? is_followed : add_sizes({scalar.size}).first, scalar.buffer};
     });
-    // Only a kernel of braze's own may start before its predecessor ends: a foreign one might not wait.
-    if (last_is_followed_ && is_followed && last_place_ == group.place) plan_.sizes[*last_is_followed_] = 1;
     last_is_followed_ = is_followed;
-    last_place_ = group.place;
-    const bool is_for_gpu = group.place.is_gpu() || !c_.options.simulate.empty();
-    add_step(Plan::Run{c_.launchables[result_.report.kernels.size()], launch.kernel.name, group.place, is_for_gpu,
-                       add_sizes({launch.blocks}).first, add_sizes({launch.counters}).first, launch.blocks_per_task,
+    last_place_ = task.place;
+    const bool is_for_gpu = task.place.is_gpu() || !c_.options.simulate.empty();
+    add_step(Plan::Run{c_.launchables[result_.report.kernels.size()], launch.kernel.name, task.place, is_for_gpu,
+                       add_sizes({launch.blocks}).first, add_sizes(launch.counters), launch.blocks_per_task,
                        launch.buffers, scalars});
 
-    Report::Kernel& entry = result_.report.kernels.emplace_back(Report::Kernel{
-        launch.kernel.name, name(group.place), launch.description, {}, {}, 0, dropped_nan_checks, flow_of(launch)});
-    std::vector<NodeId> nodes = group.nodes;
+    Report::Kernel& entry =
+        result_.report.kernels.emplace_back(Report::Kernel{launch.kernel.name,
+                                                           name(task.place),
+                                                           launch.description,
+                                                           {},
+                                                           {},
+                                                           0,
+                                                           task.dropped_nan_checks,
+                                                           {next_position(), reads(launch), writes(launch)}});
+    std::vector<NodeId> nodes = task.nodes;
     std::ranges::sort(nodes);
     for (const NodeId id : nodes) {
       const Origin& origin = c_.graph.origin(id);

@@ -23,9 +23,8 @@ auto devices_of(const Options& options) {
 }
 
 /// Such as "braze_add_softmax": the user's ops, for profilers.
-std::string kernel_name(const Graph& graph, const Group& group) {
+std::string kernel_name(const Graph& graph, std::vector<NodeId> nodes) {
   constexpr std::size_t kLongest = 60;
-  std::vector<NodeId> nodes = group.nodes;
   std::ranges::sort(nodes);
   std::vector<std::string> words;
   for (const NodeId id : nodes) {
@@ -50,7 +49,7 @@ std::string kernel_name(const Graph& graph, const Group& group) {
 void fuse_groups(Compilation& c) {
   auto devices = devices_of(c.options);
   const Cost cost = [&](const Group& group) { return estimate_time(group, devices(group.place), c.facts); };
-  c.steps = fuse(std::move(c.steps), count(c.inputs), cost, c.facts);
+  c.steps = fuse(std::move(c.steps), cost, c.facts);
 }
 
 void relax_extremes(Compilation& c) {
@@ -62,22 +61,28 @@ void relax_extremes(Compilation& c) {
 
 void schedule_groups(Compilation& c) {
   auto devices = devices_of(c.options);
-  for (const Step& step : c.steps.steps) {
-    std::vector<Launch>& launches = c.launches.emplace_back();
-    const auto* group = std::get_if<Group>(&step);
-    if (group == nullptr) continue;
-    launches = schedule(*group, c.steps.buffers, devices(group->place), c.facts);
-    for (Launch& launch : launches)
-      launch.kernel.name = kernel_name(c.graph, *group) +
-                           (&launch == launches.data() ? "" : "_" + std::to_string(&launch - launches.data() + 1));
+  for (int i = 0; i < count(c.steps.steps); ++i) {
+    const auto* group = std::get_if<Group>(&c.steps.steps[i]);
+    if (group == nullptr) {
+      c.tasks.emplace_back(std::get<LibraryCall>(c.steps.steps[i]));
+      continue;
+    }
+    for (Launch& launch : schedule(*group, c.steps.buffers, devices(group->place), c.facts))
+      c.tasks.emplace_back(KernelTask{std::move(launch), group->place, group->nodes, c.dropped_nan_checks[i]});
+  }
+}
+
+void merge_and_name_launches(Compilation& c) {
+  c.tasks = merge_launches(std::move(c.tasks), c.steps.buffers, devices_of(c.options), c.facts);
+  for (Task& task : c.tasks) {
+    if (auto* own = std::get_if<KernelTask>(&task)) own->launch.kernel.name = kernel_name(c.graph, own->nodes);
   }
 }
 
 std::vector<PlacedKernel> kernels_of(const Compilation& c) {
   std::vector<PlacedKernel> kernels;
-  for (int i = 0; i < count(c.launches); ++i) {
-    for (const Launch& launch : c.launches[i])
-      kernels.push_back({&launch.kernel, std::get<Group>(c.steps.steps[i]).place});
+  for (const Task& task : c.tasks) {
+    if (const auto* own = std::get_if<KernelTask>(&task)) kernels.push_back({&own->launch.kernel, own->place});
   }
   return kernels;
 }
@@ -125,7 +130,7 @@ constexpr std::array kStages{
     Stage{"group", [](Compilation& c) { c.steps = make_steps(c.graph, c.inputs, c.facts); }, show_steps},
     Stage{"fuse", fuse_groups, show_steps},
     Stage{"nan_checks", relax_extremes, show_steps},
-    Stage{"schedule", schedule_groups, show_kernels},
+    Stage{"schedule", [](Compilation& c) { schedule_groups(c), merge_and_name_launches(c); }, show_kernels},
     Stage{"codegen", [](Compilation& c) { c.launchables = make_launchables(kernels_of(c), c.options); }, show_code},
 };
 

@@ -4,6 +4,7 @@
 #include "fuse/steps.h"
 #include "runtime/plan.h"
 #include "schedule/schedule.h"
+#include "schedule/tasks.h"
 
 namespace braze {
 
@@ -14,9 +15,9 @@ struct Compilation {
   Facts& facts;
   std::vector<Buffer> inputs{};
   Steps steps{};
-  std::vector<std::vector<std::string>> dropped_nan_checks{};    // for each step
-  std::vector<std::vector<Launch>> launches{};                   // for each step
-  std::vector<std::shared_ptr<const Launchable>> launchables{};  // for each launch, in order
+  std::vector<std::vector<std::string>> dropped_nan_checks{};  // for each step
+  std::vector<Task> tasks{};
+  std::vector<std::shared_ptr<const Launchable>> launchables{};  // for each kernel task, in order
 };
 
 struct Compiled {

@@ -12,7 +12,7 @@
 #include "base/counters.h"
 #include "base/errors.h"
 #include "compile.h"
-#include "runtime/executor.h"
+#include "runtime/replay.h"
 #include "runtime/timing.h"
 
 namespace braze {
@@ -59,9 +59,15 @@ void write_key(Key& key, std::span<const Argument> inputs, Integers integers) {
 class Program::Plans {
  public:
   struct Binding {
-    const Compiled* compiled;
-    std::vector<std::int64_t> sizes;
+    Binding(const Compiled& compiled, std::vector<std::int64_t> sizes)
+        : compiled(compiled), sized{compiled.plan, std::move(sizes)} {}
+
+    const Compiled& compiled;
+    const SizedPlan sized;
+    Replayer replayer{sized};
   };
+
+  using Bindings = std::unordered_map<Key, std::shared_ptr<Binding>, boost::hash<Key>>;
 
   Plans(Graph source, Options options) : graph(std::move(source)), options_(std::move(options)) {
     verify(graph);
@@ -72,17 +78,18 @@ class Program::Plans {
     });
   }
 
-  std::shared_ptr<const Binding> find(std::span<const Argument> inputs, Integers integers) {
+  std::shared_ptr<Binding> find(std::span<const Argument> inputs, Integers integers) {
     thread_local Key key;
     write_key(key, inputs, integers);
+    std::optional<Bindings> forgotten;  // freeing their recordings calls the host, so that waits until the lock is gone
     std::unique_lock lock(mutex_);
     if (last_ != nullptr && key == last_key_) return last_;
     const Key own = key;
     if (!bindings_.contains(own)) {
       lock.unlock();  // a dump may call back into code that waits for this thread's caller
-      std::shared_ptr<const Binding> binding = bind(inputs, integers);
+      std::shared_ptr<Binding> binding = bind(inputs, integers);
       lock.lock();
-      if (bindings_.size() >= kMostBindings) bindings_.clear();
+      if (bindings_.size() >= kMostBindings) forgotten = std::exchange(bindings_, {});
       bindings_[own] = std::move(binding);
     }
     last_key_ = own;
@@ -105,7 +112,7 @@ class Program::Plans {
     return found == variants_.end() ? nullptr : &found->compiled;
   }
 
-  std::shared_ptr<const Binding> bind(std::span<const Argument> inputs, Integers integers) {
+  std::shared_ptr<Binding> bind(std::span<const Argument> inputs, Integers integers) {
     const std::vector<std::int64_t> symbols = bind_symbols(graph, inputs, integers);
     const Compiled* compiled = known_plan(symbols);
     if (compiled == nullptr) {
@@ -121,15 +128,15 @@ class Program::Plans {
       }
     }
     return std::make_shared<Binding>(
-        Binding{compiled, map(compiled->plan.sizes, [&](const Size& size) { return evaluate(size, symbols); })});
+        *compiled, map(compiled->plan.sizes, [&](const Size& size) { return evaluate(size, symbols); }));
   }
 
   const Options options_;
   std::mutex mutex_;
   std::deque<Variant> variants_;
-  std::unordered_map<Key, std::shared_ptr<const Binding>, boost::hash<Key>> bindings_;
+  Bindings bindings_;
   Key last_key_;
-  std::shared_ptr<const Binding> last_;
+  std::shared_ptr<Binding> last_;
 };
 
 Program::Program(Graph graph, Options options)
@@ -140,20 +147,14 @@ const Graph& Program::graph() const { return plans_->graph; }
 Results Program::run(Host& host, std::span<Argument> inputs, Integers integers) {
   const auto binding = plans_->find(inputs, integers);
   if (!plans_->is_written.empty()) check_overlap(inputs, plans_->is_written);
-  return execute(binding->compiled->plan, binding->sizes, host, inputs);
+  return binding->replayer.run(host, inputs);
 }
 
 Report Program::explain(std::span<const Argument> inputs, Integers integers) {
   const auto binding = plans_->find(inputs, integers);
-  const Compiled& compiled = *binding->compiled;
-  const Integers sizes = binding->sizes;
-  Report report = compiled.report;
+  Report report = binding->compiled.report;
   for (int i = 0; i < count(report.kernels); ++i) {
-    for (const int slot : compiled.kernel_slots[i]) {
-      const Plan::View& view = compiled.plan.slots[slot];
-      report.kernels[i].bytes += span_bytes({view.dtype, view.place, sizes.subspan(view.first, view.rank),
-                                             sizes.subspan(view.first + view.rank, view.rank)});
-    }
+    for (const int slot : binding->compiled.kernel_slots[i]) report.kernels[i].bytes += binding->sized.bytes(slot);
   }
   return report;
 }
@@ -163,14 +164,19 @@ Report Program::measure(Host& host, std::span<Argument> inputs, Integers integer
   const auto binding = plans_->find(inputs, integers);
   if (!plans_->is_written.empty()) check_overlap(inputs, plans_->is_written);
   auto kernel = report.kernels.begin();
-  const auto time = [&](Place place, const std::function<void()>& launch) {
+  Executor executor(binding->sized, nullptr, host, inputs);
+  for (const Plan::Step& step : binding->sized.plan.steps) {
+    const auto* run = std::get_if<Plan::Run>(&step);
+    if (run == nullptr) {
+      executor.perform(step);
+      continue;
+    }
     const bool can_repeat = std::ranges::none_of(kernel->flow.writes, [&](int id) { return id < report.inputs; });
-    kernel->microseconds = time_launch(host, place, launch, can_repeat);
-    kernel->floor_microseconds = static_cast<double>(kernel->bytes) / copy_speed(host, place);
+    kernel->microseconds = time_launch(host, run->place, [&] { executor.perform(step); }, can_repeat);
+    kernel->floor_microseconds = static_cast<double>(kernel->bytes) / copy_speed(host, run->place);
     ++kernel;
-  };
-  Results made = execute(binding->compiled->plan, binding->sizes, host, inputs, time);
-  if (results != nullptr) *results = std::move(made);
+  }
+  if (results != nullptr) *results = executor.finish();
   return report;
 }
 
@@ -181,6 +187,10 @@ std::map<std::string, std::int64_t> stats() {
           {"kernels_reused", counters.kernels_reused},
           {"kernel_launches", counters.kernel_launches},
           {"library_calls", counters.library_calls},
+          {"graphs_recorded", counters.graphs_recorded},
+          {"graph_replays", counters.graph_replays},
+          {"graph_evictions", counters.graph_evictions},
+          {"graph_failures", counters.graph_failures},
           {"compile_microseconds", counters.compile_microseconds}};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -30,6 +31,23 @@ struct Argument {
   Layout layout;
 };
 
+/// Memory that the CUDA graphs of one stream keep for their intermediates.
+class GraphPool {
+ public:
+  GraphPool() = default;
+  GraphPool(const GraphPool&) = delete;
+  GraphPool& operator=(const GraphPool&) = delete;
+  virtual ~GraphPool() = default;
+
+  /// Runs `work`, during which this thread allocates from the pool, and calls libraries on these streams.
+  virtual void record(std::span<void* const> library_streams, const std::function<void()>& work) = 0;
+  /// Runs `work` with this stream as the host's.
+  virtual void on_stream(void* stream, const std::function<void()>& work) = 0;
+  virtual std::int64_t bytes() const = 0;
+  /// Gives the memory back to the device. No graph will use it again.
+  virtual void evict() = 0;
+};
+
 /// What a program needs from the framework that runs it: memory, a stream, threads and library calls.
 class Host {
  public:
@@ -52,6 +70,14 @@ class Host {
   /// Runs a library call. Its results must have the `expected` layouts, and be aligned to 16 bytes.
   virtual std::vector<Tensor> call(int function, std::span<const Tensor* const> operands, Integers integers,
                                    std::span<const Layout> expected) = 0;
+  /// A call of the last two kinds only puts work on the stream, the same each time, and keeps no operand.
+  /// The last has one result, which it can write into a given tensor.
+  enum class CallKind : std::uint8_t { unknown, allocates, fills };
+  virtual CallKind kind_of(int /*function*/) const { return CallKind::unknown; }
+  virtual void call_into(int function, std::span<const Tensor* const> operands, const Tensor& result);
+  /// A host that makes pools gets its runs replayed as CUDA graphs.
+  virtual bool records_graphs() const { return false; }
+  virtual std::shared_ptr<GraphPool> make_pool(int /*gpu*/) { return nullptr; }
   /// Fills one int64 from the generator of that place. By default the host has none.
   virtual void draw_seed(const Tensor& target, Place place);
 };

@@ -83,7 +83,7 @@ class Compiler:
         outputs: Any = module.graph.output_node().args[0]
         importer.add_nodes(module.graph.nodes, outputs, saves=self.trains)
         template = importer.add_outputs(outputs)
-        return self.make_runner(importer.graph, importer.functions, kinds, importer.constants, template)
+        return self.make_runner(importer.finish(), importer.functions, kinds, importer.constants, template)
 
     def compile(self, module: GraphModule, example_inputs: Sequence[Any]) -> Boxed:
         self.mutates |= any(map(writes_in_place, module.graph.nodes))

@@ -13,9 +13,10 @@ from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 from braze import _native as b
+from braze._direct import DIRECT, PRODUCTS, direct_call
 from braze._dtypes import CPU, DTYPES, FLOAT8, obstacle, place_of
 from braze._lowerings.table import LOWERINGS, Call, aten, prims
-from braze._native import DType, Shortcut, Size, Slot, Value
+from braze._native import DType, Size, Slot, Value
 from braze._sizes import Sizes, UnsupportedError
 
 OPAQUE: tuple[b.TensorType, list[Size]] = (b.TensorType(DType.opaque, [], CPU), [])
@@ -27,7 +28,6 @@ FLOAT8_OPS = (
     aten.copy.default,
     aten.cat.default,
 )
-SHORTCUTS = {aten.mm.default: Shortcut.mm, aten.bmm.default: Shortcut.bmm, aten.addmm.default: Shortcut.addmm}
 
 
 def traced(node: Node) -> Any:
@@ -59,7 +59,9 @@ def op_name(node: Node) -> str:
 
 
 def feeds_a_kernel(node: Node) -> bool:
-    return any(user.target in LOWERINGS or user.target == aten.copy_.default for user in node.users)
+    return any(
+        user.target in LOWERINGS or user.target in DIRECT or user.target == aten.copy_.default for user in node.users
+    )
 
 
 class Importer:
@@ -75,6 +77,7 @@ class Importer:
         self._bases: dict[Node, Node] = {}  # for a view, the node whose memory it shares in eager
         self._buffers: dict[Node, Value] = {}
         self._updated: dict[Node, Value] = {}  # the input that a value ends up in
+        self._products: list[int] = []
         self._lowered: set[Node] = set()
 
     def add_inputs(self, placeholders: Sequence[Node], tangents: Sequence[Node] = ()) -> str:
@@ -125,6 +128,9 @@ class Importer:
         for integer in integers:
             self.graph.add_integer_output(integer)
         return template
+
+    def finish(self) -> b.Graph:
+        return b.pad_products(self.graph, self._products)
 
     def end_forward_pass(self) -> None:
         """To the backward pass, an input is still its old value."""
@@ -183,7 +189,7 @@ class Importer:
             raise UnsupportedError("braze does not fuse this op")
         is_many = isinstance(traced(node), list | tuple)
         examples = list(traced(node)) if is_many else [traced(node)]
-        results = [example for example in examples if example is not None]
+        results = [example for example in examples if not isinstance(example, int | torch.SymInt | None)]
         for result in results:
             if (reason := obstacle(result)) is not None:
                 raise UnsupportedError(reason)
@@ -306,7 +312,7 @@ class Importer:
         example = traced(node)
         takes_items = isinstance(example, list | tuple) and all(u.target is operator.getitem for u in node.users)
         if not takes_items:
-            spec = self._spec(example, feeds_a_kernel(node) or node.target in SHORTCUTS)
+            spec = self._spec(example, feeds_a_kernel(node) or node.target in PRODUCTS)
             self._values[node] = self._buffers[node] = self._call(node, reason, [-1], [spec])[0]
             return
         is_read: dict[Any, bool] = {}
@@ -321,7 +327,11 @@ class Importer:
         integers: list[Size] = []
         args, kwargs = self._with_slots((node.args, node.kwargs), tensors, integers)
         is_open = {name: any(isinstance(leaf, Slot) for leaf in tree_leaves(value)) for name, value in kwargs.items()}
-        is_plain = not kwargs and len(tensors) == len(args) and specs != [OPAQUE]
+        is_typed = not integers and all(tensor.dtype != DType.opaque for tensor in tensors)
+        is_typed &= node.target not in PRODUCTS or specs != [OPAQUE]
+        direct = direct_call(node, args, kwargs, tensors[0].place) if is_typed and node.target in DIRECT else None
+        if direct is not None and node.target in PRODUCTS:
+            self._products.append(len(self.functions))
         self.functions.append(
             b.LibraryFunction(
                 op_name(node),
@@ -330,7 +340,7 @@ class Importer:
                 {name: value for name, value in kwargs.items() if not is_open[name]},
                 {name: value for name, value in kwargs.items() if is_open[name]},
                 picks,
-                SHORTCUTS.get(node.target, Shortcut.none) if is_plain else Shortcut.none,
+                direct,
             )
         )
         self.graph.set_origin(op_name(node), source_line(node))

@@ -106,7 +106,7 @@ def partition(
     symbols = importer.sizes.symbols
     forward_inputs = len(importer.constants) + kinds[: len(primals)].count("t")
     forward, backward = b.partition(
-        importer.graph, boundary, forward_inputs, kept_outputs, [s.node.hint for s in symbols]
+        importer.finish(), boundary, forward_inputs, kept_outputs, [s.node.hint for s in symbols]
     )
     saved = len(forward.outputs) - kept_outputs
     kept_integers = sum(isinstance(node, Node) and isinstance(traced(node), torch.SymInt) for node in outputs)

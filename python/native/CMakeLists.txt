@@ -2,7 +2,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native STABLE_ABI NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN braze
-                    module.cpp graph_bindings.cpp torch_abi.cpp torch_host.cpp)
+                    module.cpp graph_bindings.cpp torch_abi.cpp torch_direct.cpp torch_host.cpp torch_pool.cpp)
 target_link_libraries(_native PRIVATE braze ${CMAKE_DL_LIBS})
 nanobind_add_stub(_native_stub MODULE _native OUTPUT _native.pyi PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native)
 

@@ -36,14 +36,14 @@ TorchAbi load() {
   find(abi.reinterpret, "aoti_torch__reinterpret_tensor");
   find(abi.release, "aoti_torch_delete_tensor_object");
   find(abi.cuda_stream, "aoti_torch_get_current_cuda_stream", false);
+  find(abi.enter_stream, "aoti_torch_create_cuda_stream_guard", false);
+  find(abi.leave_stream, "aoti_torch_delete_cuda_stream_guard", false);
+  abi.library = library;
   find(abi.parallel_for, "torch_parallel_for");
   find(abi.wrap, "_Z16THPVariable_WrapRKN2at10TensorBaseE");
   for (const int is_gpu : {0, 1}) {
     const std::string prefix = is_gpu != 0 ? "aoti_torch_cuda_" : "aoti_torch_cpu_";
-    find(abi.mm.at(is_gpu), prefix + "mm_out", is_gpu == 0);
     find(abi.randint.at(is_gpu), prefix + "randint_low_out", is_gpu == 0);
-    find(abi.bmm.at(is_gpu), prefix + "bmm_out", is_gpu == 0);
-    find(abi.addmm.at(is_gpu), prefix + "addmm_out", is_gpu == 0);
   }
   constexpr std::array kNames{"bool",     "uint8",   "int8",    "uint16",        "int16",
                               "uint32",   "int32",   "uint64",  "int64",         "float16",

@@ -23,11 +23,12 @@ struct TorchAbi {
       empty_strided;
   Shim<Aten, std::int64_t, const std::int64_t*, const std::int64_t*, std::int64_t, Aten*> reinterpret;
   Shim<Aten> release;
-  Shim<std::int32_t, void**> cuda_stream;  // null in a build without CUDA, as are the second of these pairs
-  std::array<Shim<Aten, Aten, Aten>, 2> mm, bmm;
-  std::array<Shim<Aten, Aten, Aten, Aten, double, double>, 2> addmm;
+  Shim<std::int32_t, void**> cuda_stream;  // null in a build without CUDA, as are the next two and the second `randint`
+  Shim<void*, std::int32_t, void**> enter_stream;
+  Shim<void*> leave_stream;
   std::array<Shim<Aten, std::int64_t, std::int64_t, const std::int64_t*, std::int64_t>, 2> randint;
   Shim<std::int64_t, std::int64_t, std::int64_t, Host::Task, void*> parallel_for;
+  void* library;
   PyObject* (*wrap)(Aten);
 
   PyTypeObject* tensor_type;
@@ -42,5 +43,7 @@ struct TorchAbi {
 
 /// Loaded, and tested against a real tensor, on first use.
 const TorchAbi& torch_abi();
+
+inline void release_aten(Aten tensor) { torch_abi().release(tensor); }
 
 }  // namespace braze::python

@@ -1,16 +1,11 @@
 // PyTorch as braze's host, and the callable that AOTAutograd runs.
 #include <algorithm>
 
-#include "torch_abi.h"
+#include "torch_direct.h"
+#include "torch_pool.h"
 
 namespace braze::python {
 namespace {
-
-/// Stands, in a library call's arguments or a graph's outputs, for a tensor or an integer of the run.
-struct Slot {
-  bool is_integer;
-  int position;
-};
 
 /// A Python value with slots in it.
 class Template {
@@ -43,9 +38,6 @@ class Template {
   nb::object constant_;
 };
 
-/// Matrix products skip Python.
-enum class Shortcut : std::uint8_t { none, mm, bmm, addmm };
-
 struct LibraryFunction {
   std::string name;
   nb::object callable;
@@ -53,15 +45,15 @@ struct LibraryFunction {
   nb::dict keywords;   // those without slots
   std::vector<std::pair<nb::object, Template>> open_keywords;
   std::vector<int> picks;  // the items of its result that the graph uses; -1 for all of it
-  Shortcut shortcut;
+  std::optional<DirectCall> direct;
 };
 
 void release_object(void* object) { Py_DECREF(static_cast<PyObject*>(object)); }
-void release_aten(void* tensor) { torch_abi().release(tensor); }
 
 class TorchHost final : public Host {
  public:
-  explicit TorchHost(std::vector<LibraryFunction> functions) : abi_(torch_abi()), functions_(std::move(functions)) {}
+  TorchHost(std::vector<LibraryFunction> functions, bool is_simulated)
+      : abi_(torch_abi()), functions_(std::move(functions)), is_simulated_(is_simulated) {}
 
   Argument take(nb::object object, bool is_opaque) const {
     PyObject* raw = object.release().ptr();
@@ -128,25 +120,37 @@ class TorchHost final : public Host {
                            std::span<const Layout> expected) override {
     const LibraryFunction& function = functions_.at(number);
     std::vector<Tensor> results;
-    if (function.shortcut != Shortcut::none) {
-      results.push_back(allocate(expected[0]));
-      if (multiply(function.shortcut, aten_of(results[0]), operands, expected[0].place)) return results;
-      rethrow_python_error();
-      results.clear();  // the call below raises the real error
-    }
-    const auto fill = [&](Slot slot) {
-      return slot.is_integer ? nb::int_(integers[slot.position]) : object_of(*operands[slot.position]);
+    const auto keep = [&](Argument got) {
+      results.push_back(conform(std::move(got), expected[results.size()], function));
     };
-    nb::dict keywords = function.keywords;
-    if (!function.open_keywords.empty()) keywords = nb::steal<nb::dict>(PyDict_Copy(keywords.ptr()));
-    for (const auto& [name, value] : function.open_keywords) keywords[name] = value.fill(fill);
-    const nb::object returned =
-        nb::steal(PyObject_Call(function.callable.ptr(), function.arguments.fill(fill).ptr(), keywords.ptr()));
-    if (!returned.is_valid()) throw nb::python_error();
+    if (auto made = function.direct ? run_directly(*function.direct, operands, nullptr) : std::nullopt) {
+      for (const int pick : function.picks) {
+        Tensor& tensor = made->at(std::max(pick, 0));
+        const bool is_opaque = expected[results.size()].dtype == DType::opaque;
+        const Layout layout = is_opaque ? Layout{DType::opaque, {}, {}, {}} : abi_.layout(tensor.handle.get());
+        keep({is_opaque ? std::move(tensor) : own(tensor.handle.release()), layout});
+      }
+      return results;
+    }
+    const nb::object returned = run_in_python(function, operands, integers);
     for (const int pick : function.picks)
-      results.push_back(conform(pick < 0 ? returned : nb::object(returned[pick]), expected[results.size()], function));
+      keep(take(pick < 0 ? returned : nb::object(returned[pick]), expected[results.size()].dtype == DType::opaque));
     return results;
   }
+
+  CallKind kind_of(int number) const override {
+    const std::optional<DirectCall>& direct = functions_.at(number).direct;
+    return direct ? direct->kind() : CallKind::unknown;
+  }
+
+  void call_into(int number, std::span<const Tensor* const> operands, const Tensor& result) override {
+    const LibraryFunction& function = functions_.at(number);
+    if (!run_directly(function.direct.value(), operands, aten_of(result)))
+      copy_as_traced(result, run_in_python(function, operands, {}), function);
+  }
+
+  bool records_graphs() const override { return true; }
+  std::shared_ptr<GraphPool> make_pool(int gpu) override { return make_torch_pool(gpu); }
 
   void draw_seed(const Tensor& target, Place place) override {
     using Limits = std::numeric_limits<std::int64_t>;
@@ -177,42 +181,67 @@ class TorchHost final : public Host {
     return tensor;
   }
 
-  bool multiply(Shortcut shortcut, Aten result, std::span<const Tensor* const> operands, Place place) const {
-    const int side = place.is_gpu() ? 1 : 0;
-    const auto operand = [&](int i) { return aten_of(*operands[i]); };
-    const nb::gil_scoped_release unlocked;
-    if (shortcut == Shortcut::addmm) return abi_.addmm.at(side)(result, operand(0), operand(1), operand(2), 1, 1) == 0;
-    return (shortcut == Shortcut::mm ? abi_.mm : abi_.bmm).at(side)(result, operand(0), operand(1)) == 0;
+  /// Nothing if it fails. Its error has no message, so the caller gets the real one from Python.
+  static std::optional<DirectCall::Results> run_directly(const DirectCall& call,
+                                                         std::span<const Tensor* const> operands, Aten target) {
+    std::vector<Aten> handles(operands.size());
+    std::ranges::transform(operands, handles.begin(), [](const Tensor* operand) { return aten_of(*operand); });
+    // Another thread that synchronized the device would fail during a capture, so Python stays locked then.
+    std::optional<nb::gil_scoped_release> unlocked;
+    if (!is_recording()) unlocked.emplace();
+    auto results = call.run(handles, target);
+    unlocked.reset();
+    if (!results) rethrow_python_error();
+    if (!results && is_recording()) throw std::runtime_error("a library call cannot be captured");
+    return results;
+  }
+
+  nb::object run_in_python(const LibraryFunction& function, std::span<const Tensor* const> operands,
+                           Integers integers) const {
+    const auto fill = [&](Slot slot) {
+      return slot.is_integer ? nb::int_(integers[slot.position]) : object_of(*operands[slot.position]);
+    };
+    nb::dict keywords = function.keywords;
+    if (!function.open_keywords.empty()) keywords = nb::steal<nb::dict>(PyDict_Copy(keywords.ptr()));
+    for (const auto& [name, value] : function.open_keywords) keywords[name] = value.fill(fill);
+    nb::object returned =
+        nb::steal(PyObject_Call(function.callable.ptr(), function.arguments.fill(fill).ptr(), keywords.ptr()));
+    if (!returned.is_valid()) throw nb::python_error();
+    return returned;
+  }
+
+  void copy_as_traced(const Tensor& target, const nb::object& result, const LibraryFunction& function) const {
+    nb::module_::import_("braze._dtypes").attr("copy_as_traced")(object_of(target), result, function.name);
   }
 
   /// Nobody else checks that a library returns the layout that was traced, and kernels rely on it.
-  Tensor conform(const nb::object& result, const Layout& expected, const LibraryFunction& function) {
-    Argument got = take(result, expected.dtype == DType::opaque);
-    bool fits =
-        got.layout.dtype == expected.dtype && got.layout.place == expected.place &&
-        std::ranges::equal(got.layout.shape, expected.shape) &&
-        reinterpret_cast<std::uintptr_t>(got.tensor.data) % (expected.place.is_gpu() ? alignof(std::max_align_t) : 1) ==
-            0;
+  Tensor conform(Argument got, const Layout& expected, const LibraryFunction& function) {
+    bool fits = got.layout.dtype == expected.dtype && got.layout.place == expected.place &&
+                std::ranges::equal(got.layout.shape, expected.shape) &&
+                reinterpret_cast<std::uintptr_t>(got.tensor.data) %
+                        (expected.place.is_gpu() || is_simulated_ ? alignof(std::max_align_t) : 1) ==
+                    0;
     for (std::size_t axis = 0; fits && axis < expected.shape.size(); ++axis)
       fits = expected.shape[axis] == 1 || got.layout.strides[axis] == expected.strides[axis];
     if (fits) return std::move(got.tensor);
     Tensor copy = allocate(expected);
-    nb::module_::import_("braze._dtypes").attr("copy_as_traced")(object_of(copy), result, function.name);
+    copy_as_traced(copy, object_of(got.tensor), function);
     return copy;
   }
 
   const TorchAbi& abi_;
   std::vector<LibraryFunction> functions_;
+  bool is_simulated_;
 };
 
 /// Takes one list of arguments, which it empties so that each can be freed after its last use.
 class Runner {
  public:
   /// `kinds` has a letter for each argument: t for a tensor, i for an integer, and _ for one to ignore.
-  Runner(const Graph& graph, Options options, std::vector<LibraryFunction> functions, std::string kinds,
+  Runner(const Graph& graph, const Options& options, std::vector<LibraryFunction> functions, std::string kinds,
          std::vector<nb::object> constants, const nb::list& outputs)
-      : program_(graph, std::move(options)),
-        host_(std::move(functions)),
+      : program_(graph, options),
+        host_(std::move(functions), !options.simulate.empty()),
         kinds_(std::move(kinds)),
         constants_(std::move(constants)),
         outputs_(outputs) {
@@ -274,18 +303,18 @@ class Runner {
 void bind_torch(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<Slot>(module, "Slot").def(nb::init<bool, int>(), "is_integer"_a, "position"_a);
-  nb::enum_<Shortcut>(module, "Shortcut")
-      .value("none", Shortcut::none)
-      .value("mm", Shortcut::mm)
-      .value("bmm", Shortcut::bmm)
-      .value("addmm", Shortcut::addmm);
+  nb::class_<DirectCall>(module, "DirectCall").def(nb::init<const std::string&, bool, const nb::list&, bool>());
   nb::class_<LibraryFunction>(module, "LibraryFunction")
-      .def("__init__", [](LibraryFunction* self, const std::string& name, const nb::object& callable,
-                          const nb::tuple& arguments, const nb::dict& keywords, const nb::dict& open_keywords,
-                          const std::vector<int>& picks, Shortcut shortcut) {
-        new (self) LibraryFunction{name, callable, Template(arguments), keywords, {}, picks, shortcut};
-        for (const auto& [keyword, value] : open_keywords) self->open_keywords.emplace_back(nb::borrow(keyword), value);
-      });
+      .def(
+          "__init__",
+          [](LibraryFunction* self, const std::string& name, const nb::object& callable, const nb::tuple& arguments,
+             const nb::dict& keywords, const nb::dict& open_keywords, const std::vector<int>& picks,
+             const std::optional<DirectCall>& direct) {
+            new (self) LibraryFunction{name, callable, Template(arguments), keywords, {}, picks, direct};
+            for (const auto& [keyword, value] : open_keywords)
+              self->open_keywords.emplace_back(nb::borrow(keyword), value);
+          },
+          "name"_a, "callable"_a, "arguments"_a, "keywords"_a, "open_keywords"_a, "picks"_a, "direct"_a.none());
   nb::class_<Options>(module, "Options")
       .def(nb::init())
       .def_rw("simulate", &Options::simulate)

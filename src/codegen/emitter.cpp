@@ -123,7 +123,8 @@ Emitter::Value Emitter::instruction(const Instruction& instruction, const Values
       Value element = from_bits(ir_.getInt64(encode({instruction.immediate}, dtype)));
       return lanes == 1 ? element : ir_.CreateVectorSplat(lanes, element);
     }
-    case Code::parameter: return from_bits(scalars_[instruction.immediate]);
+    case Code::parameter:
+      return from_bits(scalar(static_cast<int>(instruction.immediate), operands.empty() ? nullptr : operands[0]));
     case Code::ramp: return ir_.CreateStepVector(type);
     case Code::apply: return apply(instruction.op(), source_dtype(), operands);
     case Code::cast: return cast(operands[0], source_dtype(), dtype);

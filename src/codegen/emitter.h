@@ -23,6 +23,8 @@ class Emitter {
   using Value = llvm::Value*;
   using Values = llvm::SmallVector<Value, 4>;
 
+  /// The 64 bits of a scalar argument: this one, or unless `further` is null the one that many after it.
+  virtual Value scalar(int position, Value further) = 0;
   /// Loads, stores and the instructions that concern threads.
   virtual Value target_instruction(const Instruction& instruction, const Values& operands) = 0;
   /// A float function that has no instruction of its own, or a better one on this target; null for the rest.
@@ -56,7 +58,6 @@ class Emitter {
   const Device& device_;
   llvm::Module& module_;
   llvm::IRBuilder<> ir_;
-  std::vector<Value> scalars_;  // each in 64 bits
 
  private:
   struct Scope {

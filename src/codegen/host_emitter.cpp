@@ -46,6 +46,8 @@ class HostEmitter final : public Emitter {
     return type_of({dtype == DType::boolean ? DType::u8 : dtype, lanes});
   }
 
+  Value scalar(int position, Value /*further*/) override { return scalars_[position]; }
+
   Value target_instruction(const Instruction& instruction, const Values& operands) override {
     switch (instruction.code) {
       case Code::thread_id: return ir_.getInt32(0);
@@ -148,7 +150,7 @@ class HostEmitter final : public Emitter {
 
   Value arguments_ = nullptr;
   Value block_ = nullptr;
-  std::vector<Value> bases_;
+  std::vector<Value> bases_, scalars_;
 };
 
 }  // namespace

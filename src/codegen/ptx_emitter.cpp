@@ -23,10 +23,14 @@ class PtxEmitter final : public Emitter {
 
   void emit() override {
     const auto is_shared = [](const Memory& memory) { return memory.use == Memory::Use::shared; };
-    const std::size_t pointers = kernel_.memories.size() - std::ranges::count_if(kernel_.memories, is_shared);
-    const std::vector<llvm::Type*> parameters(pointers + kernel_.scalars.size(), ir_.getInt64Ty());
-    auto* function = llvm::Function::Create(llvm::FunctionType::get(ir_.getVoidTy(), parameters, false),
+    pointers_ = count(kernel_.memories) - static_cast<int>(std::ranges::count_if(kernel_.memories, is_shared));
+    auto* function = llvm::Function::Create(llvm::FunctionType::get(ir_.getVoidTy(), {ir_.getPtrTy()}, false),
                                             llvm::Function::ExternalLinkage, kernel_.name, module_);
+    // All the arguments are one array, which a bundle's instances index.
+    arguments_ = function->getArg(0);
+    arguments_->addAttr(llvm::Attribute::getWithByValType(
+        ir_.getContext(), llvm::ArrayType::get(ir_.getInt64Ty(), pointers_ + kernel_.scalars.size())));
+    arguments_->addAttr(llvm::Attribute::getWithAlignment(ir_.getContext(), llvm::Align(8)));
     function->setCallingConv(llvm::CallingConv::PTX_Kernel);
     function->setConvergent();
     function->addFnAttr("nvvm.maxntid", std::to_string(kernel_.threads));
@@ -40,18 +44,25 @@ class PtxEmitter final : public Emitter {
                                             "shared_memory", nullptr, llvm::GlobalValue::NotThreadLocal, kSharedSpace);
     shared->setAlignment(llvm::Align(kGranule));
     const std::vector<std::int64_t> offsets = kernel_.shared_offsets();
-    auto* argument = function->arg_begin();
+    int pointer = 0;
     for (int i = 0; i < count(kernel_.memories); ++i) {
+      positions_.push_back(pointer);
       bases_.push_back(is_shared(kernel_.memories[i])
                            ? ir_.CreateAdd(ir_.CreatePtrToInt(shared, ir_.getInt32Ty()), ir_.getInt32(offsets[i]))
-                           : argument++);
+                           : argument(pointer++, nullptr));
     }
-    for (; argument != function->arg_end(); ++argument) scalars_.push_back(argument);
     emit_body();
     ir_.CreateRetVoid();
   }
 
  private:
+  Value argument(int position, Value further) {
+    Value at = ir_.CreateConstGEP1_32(ir_.getInt64Ty(), arguments_, position);
+    return ir_.CreateLoad(ir_.getInt64Ty(), further == nullptr ? at : ir_.CreateGEP(ir_.getInt64Ty(), at, further));
+  }
+
+  Value scalar(int position, Value further) override { return argument(pointers_ + position, further); }
+
   Value target_instruction(const Instruction& instruction, const Values& operands) override {
     switch (instruction.code) {
       case Code::thread_id: return ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_tid_x, {});
@@ -80,6 +91,9 @@ class PtxEmitter final : public Emitter {
       case Code::follow:
         assembly("@$0 griddepcontrol.launch_dependents;", "b", ir_.getVoidTy(), {operands[0]}, true);
         return assembly("griddepcontrol.wait;", "~{memory}", ir_.getVoidTy(), {}, true);
+      case Code::instance:
+        for (const int memory : instruction.lanes) bases_[memory] = argument(positions_[memory], operands[0]);
+        return nullptr;
       case Code::barrier:
         return ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {ir_.getInt32(0)});
       case Code::cluster_arrive:
@@ -247,6 +261,9 @@ class PtxEmitter final : public Emitter {
   }
 
   const bool follows_ = kernel_.follows();
+  llvm::Argument* arguments_ = nullptr;
+  int pointers_ = 0;
+  std::vector<int> positions_;  // of each memory among the arguments
   std::vector<Value> bases_;
 };
 

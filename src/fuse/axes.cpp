@@ -42,6 +42,25 @@ bool step_as_one(const std::vector<Size>& indices, int outer, int inner, const S
   });
 }
 
+/// How far an address moves along an axis. Where it moves only by way of a lookup, as far as that lookup steps.
+Size step_along(const Group& group, const Size& address, int axis) {
+  if (const Size step = first_step(address, axis); step != 0) return step;
+  for (const TermId id : lookups_in(address)) {
+    const std::vector<bool> feeds = reachable(group, {id});
+    if (std::ranges::none_of(first_integers(id),
+                             [&](TermId t) { return feeds[t] && depends_on(group.terms[t].index, axis); }))
+      continue;
+    const auto at = [&](int position) {
+      return substitute(address, [&](const Atom& leaf) {
+        const bool is_it = leaf.kind == Atom::Kind::lookup && leaf.id == id;
+        return leaf.varies ? std::optional<Size>(is_it ? position : 0) : std::nullopt;
+      });
+    };
+    return at(1) - at(0);
+  }
+  return 0;
+}
+
 }  // namespace
 
 std::vector<int> memory_order(const Group& group, Facts& facts) {
@@ -53,7 +72,7 @@ std::vector<int> memory_order(const Group& group, Facts& facts) {
   for (const Access& access : accesses(group)) {
     const double weight = footprint(group, access, facts) * (access.is_store ? kStoreWeight : 1);
     const auto steps = map(order, [&](int axis) {
-      const Size step = first_step(access.address, axis);
+      const Size step = step_along(group, access.address, axis);
       return facts.less(step, 0) ? -step : step;
     });
     for (int a = 0; a < rank; ++a) {

@@ -23,9 +23,8 @@ struct Unit {
 
 class Fuser {
  public:
-  Fuser(Steps steps, int input_count, const Cost& cost, Facts& facts)
+  Fuser(Steps steps, const Cost& cost, Facts& facts)
       : result_(std::move(steps)),
-        input_count_(input_count),
         cost_(cost),
         facts_(facts),
         readers_(result_.buffers.size()),
@@ -149,7 +148,7 @@ class Fuser {
 
     Group& both = std::get<Group>(joined);
     std::erase_if(both.stores, [&](const Store& store) {
-      return store.buffer >= input_count_ && !escapes_[store.buffer] &&
+      return !result_.buffers[store.buffer].is_input && !escapes_[store.buffer] &&
              std::ranges::all_of(readers_[store.buffer], [&](int reader) { return reader == partner || reader == id; });
     });
     both = without_unused_terms(both);
@@ -200,7 +199,6 @@ class Fuser {
   }
 
   Steps result_;
-  int input_count_;
   const Cost& cost_;
   Facts& facts_;
   std::vector<Unit> units_;
@@ -212,8 +210,6 @@ class Fuser {
 
 }  // namespace
 
-Steps fuse(Steps steps, int input_count, const Cost& cost, Facts& facts) {
-  return Fuser(std::move(steps), input_count, cost, facts).fuse();
-}
+Steps fuse(Steps steps, const Cost& cost, Facts& facts) { return Fuser(std::move(steps), cost, facts).fuse(); }
 
 }  // namespace braze

@@ -17,6 +17,7 @@ struct Buffer {
   Shape strides{};
   Size offset{};  // elements past the 16-byte boundary that its address is rounded down to
   NodeId node = -1;
+  bool is_input = false;
 };
 
 struct Axis {

@@ -200,7 +200,9 @@ Joined join_along(const std::array<const Group*, 2>& groups, const std::vector<P
   if (reads_other_elements) return kOtherElements;
   if (uses_column_sums_too_early(joined, levels(joined))) return kOtherAxes;
   if (overwrites_what_it_needs(joined)) return "an input would be overwritten while it is still being read";
-  return tidy_axes(std::move(joined), facts);
+  Group tidy = tidy_axes(std::move(joined), facts);
+  if (tidy.reduces_across() && !tidy.axes.back().reduced) return kOtherAxes;  // column sums need lanes along the rows
+  return tidy;
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ class StepMaker {
   Steps make() {
     for (int i = 0; i < count(graph_.inputs()); ++i) {
       result_.buffers[i].node = graph_.inputs()[i];
+      result_.buffers[i].is_input = true;
       homes_[graph_.inputs()[i]] = whole(i);
     }
     // Seeds come first, so that drawing them does not interrupt a replay.

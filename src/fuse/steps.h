@@ -39,7 +39,7 @@ Steps make_steps(const Graph& graph, std::vector<Buffer> inputs, Facts& facts);
 /// Microseconds; infinite for a group that cannot be one kernel.
 using Cost = std::function<double(const Group&)>;
 /// Joins groups that share data, wherever that is legal and lowers the cost.
-Steps fuse(Steps steps, int input_count, const Cost& cost, Facts& facts);
+Steps fuse(Steps steps, const Cost& cost, Facts& facts);
 
 std::string to_text(const Steps& steps, const Graph& graph);
 

@@ -13,9 +13,10 @@ namespace braze {
 namespace {
 
 constexpr std::array<std::string_view, static_cast<int>(Code::end) + 1> kCodeNames{
-    "constant", "parameter", "thread_id",      "block_id",     "ramp",   "apply",    "cast", "bitcast", "pick",
-    "load",     "opaque",    "shuffle",        "warp_extreme", "get",    "variable", "set",  "store",   "prefetch",
-    "follow",   "barrier",   "cluster_arrive", "cluster_wait", "ticket", "trap",     "loop", "branch",  "end"};
+    "constant",       "parameter",    "thread_id", "block_id", "ramp",    "apply",        "cast",
+    "bitcast",        "pick",         "load",      "opaque",   "shuffle", "warp_extreme", "get",
+    "variable",       "set",          "store",     "prefetch", "follow",  "instance",     "barrier",
+    "cluster_arrive", "cluster_wait", "ticket",    "trap",     "loop",    "branch",       "end"};
 constexpr std::array<std::string_view, 7> kUseNames{"read",      "written",  "updated", "scattered",
                                                     "exchanged", "counters", "shared"};
 
@@ -31,7 +32,7 @@ void print(std::string& text, const Instruction& instruction, Reg reg) {
   if (code == Code::constant) text += " " + to_string({instruction.immediate}, instruction.type.dtype);
   else if (code == Code::parameter || (code != Code::apply && instruction.immediate != 0))
     fmt::format_to(out, " #{}", instruction.immediate);
-  if (code == Code::pick) fmt::format_to(out, " [{}]", fmt::join(instruction.lanes, " "));
+  if (!instruction.lanes.empty()) fmt::format_to(out, " [{}]", fmt::join(instruction.lanes, " "));
   if (has_result(code)) fmt::format_to(out, " : {}", name(instruction.type.dtype));
   if (has_result(code) && instruction.type.lanes > 1) fmt::format_to(out, "x{}", instruction.type.lanes);
 }

@@ -23,7 +23,7 @@ struct Type {
 
 enum class Code : std::uint8_t {
   constant,   // `immediate` in every lane
-  parameter,  // the scalar argument number `immediate`
+  parameter,  // the scalar argument number `immediate`, plus its operand if it has one
   thread_id,
   block_id,
   ramp,   // 0, 1, 2, ...
@@ -46,8 +46,9 @@ enum class Code : std::uint8_t {
   store,     // (index, guard, mask, value, block): `block` picks the shared memory of a cluster's block
   prefetch,  // (index, guard): a hint that a load will come
   // Lets the next kernel start, if the (condition) holds, and waits for all earlier work on the stream.
-  // It comes before any access to memory.
+  // It comes before any load or store.
   follow,
+  instance,  // (i): from here on, each memory in `lanes` stands for the one `i` further on
   barrier,
   cluster_arrive,
   cluster_wait,  // until every thread of the cluster has arrived

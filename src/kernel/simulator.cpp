@@ -31,6 +31,7 @@ struct Warp {
   Threads all = 0, active = 0;
   Reg next = 0;
   int arrivals = 0;
+  int instance = 0;
   std::vector<Frame> frames;
   std::vector<Scalar> registers;
 };
@@ -85,7 +86,7 @@ class Simulator {
                                   ordered_);
       }
     }
-    for (Warp& warp : warps_) warp.next = warp.arrivals = 0, warp.active = warp.all;
+    for (Warp& warp : warps_) warp.next = warp.arrivals = warp.instance = 0, warp.active = warp.all;
     do {
       for (Warp& warp : warps_) run_to_barrier(warp);
     } while (release_barriers());
@@ -194,7 +195,9 @@ class Simulator {
     const auto result = [&](const auto& function) { define(warp, warp.next, function); };
     switch (instruction.code) {
       case Code::constant: return result([&](int, int) { return Scalar{instruction.immediate}; });
-      case Code::parameter: return result([&](int, int) { return decode(scalars_[instruction.immediate], to); });
+      case Code::parameter:
+        return result(
+            [&](int t, int) { return decode(scalars_[instruction.immediate + operand(0, t, 0).integer], to); });
       case Code::thread_id: return result([&](int thread, int) { return Scalar{warp.first_thread + thread}; });
       case Code::block_id: return result([&](int, int) { return Scalar{blocks_[warp.block].id}; });
       case Code::ramp: return result([&](int, int lane) { return Scalar{lane}; });
@@ -232,13 +235,15 @@ class Simulator {
     if (instruction.code == Code::variable || instruction.code == Code::set) {
       define(warp, instruction.code == Code::set ? operands[0] : warp.next,
              [&](int thread, int lane) { return cell(warp, operands.back(), thread, lane); });
+    } else if (instruction.code == Code::instance) {
+      warp.instance = static_cast<int>(cell(warp, operands[0], 0).integer);
     } else if (instruction.code == Code::cluster_arrive) {
       ++warp.arrivals;
     } else if (instruction.code == Code::ticket) {
       define(warp, warp.next, [&](int thread, int) {
         tickets_[blocks_[warp.block].id] = visitor(warp, thread);
-        return Scalar{global_[instruction.memory].value().count_up(cell(warp, operands[0], thread).integer,
-                                                                   cell(warp, operands[1], thread).integer)};
+        return Scalar{global_[instruction.memory + warp.instance].value().count_up(
+            cell(warp, operands[0], thread).integer, cell(warp, operands[1], thread).integer)};
       });
     } else if (instruction.code == Code::trap) {
       each_thread(warp, [&](int thread) {
@@ -259,7 +264,9 @@ class Simulator {
     const bool to_peer = is_store && operands[kPeer] != kNone;
     if (to_peer && blocks_[warp.block].cluster_epoch == 0) bug("a store to a block that may not have started");
     Block& owner = blocks_.at(to_peer ? cell(warp, operands[kPeer], thread).integer : warp.block);
-    WatchedMemory& memory = (global_[instruction.memory] ? global_ : owner.shared)[instruction.memory].value();
+    WatchedMemory& memory =
+        (global_[instruction.memory] ? global_[instruction.memory + warp.instance] : owner.shared[instruction.memory])
+            .value();
     const bool is_wide = kernel_.code[operands[kIndex]].type.lanes < lanes;
     const auto index = [&](int lane) {
       return cell(warp, operands[kIndex], thread, lane).integer + instruction.immediate + (is_wide ? lane : 0);

@@ -4,12 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <boost/container/small_vector.hpp>
 #include <limits>
 #include <map>
 #include <mutex>
+#include <utility>
 
-#include "base/errors.h"
+#include "runtime/cuda_driver.h"
+#include "runtime/cuda_graph.h"
 
 namespace braze::cuda {
 namespace {
@@ -35,6 +36,14 @@ struct LaunchAttribute {
   alignas(8) std::array<int, 16> value{1};
 };
 
+constexpr int kReleaseThreshold = 4;
+constexpr std::uint64_t kMostIdlePoolBytes = 1 << 30;
+
+struct PoolSettings {
+  int is_pinned = 1, handle_types = 0, is_on_device = 1, gpu = 0;
+  std::array<std::uint64_t, 9> rest{};
+};
+
 struct LaunchConfig {
   std::array<unsigned, 3> grid, block;
   unsigned shared_bytes;
@@ -43,45 +52,14 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
-constexpr std::int64_t kStreamCounters = 4096;
-
-[[noreturn]] void fail(const std::string& message) { throw Error(Error::Kind::device, message); }
-
-void* driver_symbol(const char* name) {
-  static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
-  if (library == nullptr) fail("the CUDA driver, libcuda.so.1, cannot be loaded");
-  void* symbol = dlsym(library, name);
-  if (symbol == nullptr) fail(fmt::format("the CUDA driver has no {}: it must support CUDA 12.0", name));
-  return symbol;
-}
-
-template <std::size_t Length>
-struct Name {
-  // NOLINTNEXTLINE(google-explicit-constructor)
-  constexpr Name(const char (&text)[Length]) { std::copy_n(text, Length, characters.begin()); }
-  std::array<char, Length> characters{};
-};
-
-/// Calls a driver function whose parameters are exactly these types, and returns its status.
-template <Name Function, typename... Args>
-int try_call(Args... args) {
-  static const auto function = reinterpret_cast<int (*)(Args...)>(driver_symbol(Function.characters.data()));
-  return function(args...);
-}
-
-template <Name Function, typename... Args>
-void call(Args... args) {
-  const int status = try_call<Function>(args...);
-  if (status == 0) return;
-  const char* reason = nullptr;
-  try_call<"cuGetErrorString">(status, &reason);
-  fail(fmt::format("CUDA error in {}: {}", Function.characters.data(), reason != nullptr ? reason : "unknown"));
-}
+constexpr std::size_t kMostCountedStreams = 256;
+constexpr std::size_t kStreamCounterBytes = 16 << 10;
 
 struct Gpu {
   void* context = nullptr;
   Device description;
-  std::map<void*, void*> counters;  // by stream
+  std::map<std::uint64_t, void*> counters;  // by stream
+  void* pool = nullptr;
 };
 
 std::mutex& state_mutex() {
@@ -116,26 +94,17 @@ Gpu& open(int ordinal) {
   return gpus[ordinal] = std::move(gpu);
 }
 
-/// Makes a context current for a while. Autograd's threads may have none, or another device's.
-class Current {
- public:
-  explicit Current(void* context) {
-    void* before = nullptr;
-    call<"cuCtxGetCurrent">(&before);
-    pushed_ = before != context;
-    if (pushed_) call<"cuCtxPushCurrent_v2">(context);
-  }
-  explicit Current(int gpu) : Current(open(gpu).context) {}
-  Current(const Current&) = delete;
-  Current& operator=(const Current&) = delete;
-  ~Current() {  // NOLINT(bugprone-exception-escape): the driver that had the push has the pop
-    void* popped = nullptr;
-    if (pushed_) try_call<"cuCtxPopCurrent_v2">(&popped);
-  }
-
- private:
-  bool pushed_;
-};
+/// The device's default pool would give its memory back at every synchronization.
+void* memory_pool(int gpu) {
+  Gpu& state = open(gpu);
+  const std::scoped_lock lock(state_mutex());
+  if (state.pool != nullptr) return state.pool;
+  const PoolSettings settings{.gpu = gpu};
+  std::uint64_t kept_bytes = kMostIdlePoolBytes;
+  call<"cuMemPoolCreate">(&state.pool, &settings);
+  call<"cuMemPoolSetAttribute">(state.pool, kReleaseThreshold, &kept_bytes);
+  return state.pool;
+}
 
 class LoadedKernel final : public Launchable {
  public:
@@ -153,8 +122,7 @@ class LoadedKernel final : public Launchable {
   int launch(const LaunchRequest& request) const override {
     if (request.blocks > std::numeric_limits<std::int32_t>::max())
       refuse("a grid of {} blocks is past CUDA's limit", request.blocks);
-    boost::container::small_vector<void*, 32> pointers;
-    for (std::uint64_t& argument : request.arguments.subspan(1)) pointers.push_back(&argument);
+    void* arguments = request.arguments.subspan(1).data();
     const Current current(context_);
     static constexpr LaunchAttribute kMayStartEarly;
     const LaunchConfig config{{static_cast<unsigned>(request.blocks), 1, 1},
@@ -163,7 +131,7 @@ class LoadedKernel final : public Launchable {
                               request.host.stream(gpu_),
                               &kMayStartEarly,
                               geometry_.may_start_early ? 1U : 0U};
-    call<"cuLaunchKernelEx">(&config, function_, pointers.data(), static_cast<void**>(nullptr));
+    call<"cuLaunchKernelEx">(&config, function_, &arguments, static_cast<void**>(nullptr));
     return 0;
   }
 
@@ -175,6 +143,16 @@ class LoadedKernel final : public Launchable {
 };
 
 }  // namespace
+
+void* driver_symbol(const char* name) {
+  static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
+  if (library == nullptr) fail("the CUDA driver, libcuda.so.1, cannot be loaded");
+  void* symbol = dlsym(library, name);
+  if (symbol == nullptr) fail(fmt::format("the CUDA driver has no {}: it must support CUDA 12.0", name));
+  return symbol;
+}
+
+void* context_of(int gpu) { return open(gpu).context; }
 
 const Device& device(int gpu) { return open(gpu).description; }
 
@@ -205,21 +183,35 @@ std::shared_ptr<const Launchable> load(int gpu, const std::string& cubin, const 
   return std::make_shared<LoadedKernel>(gpu, cubin, name, geometry);
 }
 
-void* stream_counters(int gpu, void* stream, std::int64_t how_many) {
+void* stream_counters(int gpu, void* stream, std::int64_t size) {
+  const std::optional<std::uint64_t> id = idle_stream_id(gpu, stream);
+  if (!id || std::cmp_greater(size, kStreamCounterBytes)) return nullptr;
   Gpu& state = open(gpu);
-  const Current current(state.context);
-  int capturing = 0;
-  call<"cuStreamIsCapturing">(stream, &capturing);
-  if (capturing != 0 || how_many > kStreamCounters) return nullptr;
   const std::scoped_lock lock(state_mutex());
-  void*& counters = state.counters[stream];
-  if (counters == nullptr) {
-    constexpr std::size_t kSize = kStreamCounters * sizeof(std::int32_t);
-    if (try_call<"cuMemAlloc_v2">(&counters, kSize) != 0)
-      return counters = nullptr;  // the host's allocator may still have room
-    call<"cuMemsetD8Async">(counters, static_cast<unsigned char>(0), kSize, stream);
+  if (const auto known = state.counters.find(*id); known != state.counters.end()) return known->second;
+  const Current current(state.context);
+  void* counters = nullptr;
+  // Without these, the host's allocator may still have room.
+  if (state.counters.size() >= kMostCountedStreams || try_call<"cuMemAlloc_v2">(&counters, kStreamCounterBytes) != 0)
+    return nullptr;
+  call<"cuMemsetD8Async">(counters, static_cast<unsigned char>(0), kStreamCounterBytes, stream);
+  return state.counters[*id] = counters;
+}
+
+void synchronize(int gpu, void* stream) {
+  const Current current(gpu);
+  call<"cuStreamSynchronize">(stream);
+}
+
+int device_count() {
+  int devices = 0;
+  try {
+    call<"cuInit">(0U);
+    call<"cuDeviceGetCount">(&devices);
+  } catch (const Error&) {
+    return 0;
   }
-  return counters;
+  return devices;
 }
 
 void zero(int gpu, void* stream, void* data, std::int64_t size) {
@@ -229,16 +221,9 @@ void zero(int gpu, void* stream, void* data, std::int64_t size) {
 
 double microseconds(int gpu, void* stream, const std::function<void()>& work) {
   const Current current(gpu);
-  const auto mark = [&] {
-    void* event = nullptr;
-    call<"cuEventCreate">(&event, 0U);
-    std::unique_ptr<void, int (*)(void*)> owner(event, try_call<"cuEventDestroy_v2", void*>);
-    call<"cuEventRecord">(event, stream);
-    return owner;
-  };
-  const auto start = mark();
+  const auto start = record_event(stream, 0);
   work();
-  const auto end = mark();
+  const auto end = record_event(stream, 0);
   float milliseconds = 0;
   call<"cuEventSynchronize">(end.get());
   call<"cuEventElapsedTime">(&milliseconds, start.get(), end.get());
@@ -248,7 +233,7 @@ double microseconds(int gpu, void* stream, const std::function<void()>& work) {
 void* allocate(int gpu, void* stream, std::int64_t size) {
   const Current current(gpu);
   void* data = nullptr;
-  call<"cuMemAllocAsync">(&data, static_cast<std::size_t>(size), stream);
+  call<"cuMemAllocFromPoolAsync">(&data, static_cast<std::size_t>(size), memory_pool(gpu), stream);
   return data;
 }
 

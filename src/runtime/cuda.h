@@ -8,6 +8,9 @@ namespace braze::cuda {
 
 const Device& device(int gpu);
 int driver_version();
+/// 0 without a driver.
+int device_count();
+void synchronize(int gpu, void* stream);
 
 /// PTX to a cubin for this GPU. Unlike loading PTX as a module, this runs in parallel on several threads.
 std::string assemble(int gpu, const std::string& ptx);
@@ -19,9 +22,9 @@ struct Geometry {
 };
 std::shared_ptr<const Launchable> load(int gpu, const std::string& cubin, const std::string& name, Geometry geometry);
 
-/// Counters that are zero between the launches of a stream. Null if there are not that many, or if the
+/// Counters that are zero between the launches of a stream. Null if they have not that many bytes, or if the
 /// stream is being captured, since the graph may be replayed on any stream.
-void* stream_counters(int gpu, void* stream, std::int64_t how_many);
+void* stream_counters(int gpu, void* stream, std::int64_t size);
 void zero(int gpu, void* stream, void* data, std::int64_t size);
 
 /// The time that the GPU spends on what `work` puts on the stream. It waits for that.

@@ -15,6 +15,7 @@ class DiskCache {
   void write(const std::string& key, const std::string& code) const;
   /// Drops the entries that were used longest ago, if the cache has outgrown its limit.
   void prune() const;
+  const std::string& folder() const { return folder_; }
 
  private:
   std::string path_of(const std::string& key) const;

@@ -63,7 +63,8 @@ struct Plan {
     std::string name;
     Place place;
     bool rounds_pointers;  // down to 16 bytes: a GPU kernel adds the rest back
-    int blocks, counters;
+    int blocks;
+    Range counters;  // how many, for each `kCounterSlot` among the slots
     std::int64_t blocks_per_task;
     std::vector<int> slots;
     std::vector<Scalar> scalars;
@@ -75,11 +76,26 @@ struct Plan {
     std::vector<int> results;
   };
 
+  using Step = std::variant<Allocate, Free, Draw, Run, Call>;
+
   Shape sizes;
   std::vector<View> slots;
-  std::vector<std::variant<Allocate, Free, Draw, Run, Call>> steps;
+  std::vector<Step> steps;
   std::vector<View> outputs;
   Range integer_outputs;
+};
+
+/// A plan, with the values of its sizes for one set of inputs.
+struct SizedPlan {
+  const Plan& plan;
+  std::vector<std::int64_t> sizes;
+
+  Integers range(Plan::Range range) const { return Integers(sizes).subspan(range.first, range.length); }
+  Layout layout(const Plan::View& view) const {
+    return {view.dtype, view.place, range({view.first, view.rank}), range({view.first + view.rank, view.rank})};
+  }
+  Layout layout(int slot) const { return layout(plan.slots[slot]); }
+  std::int64_t bytes(int slot) const { return span_bytes(layout(slot)); }
 };
 
 }  // namespace braze

@@ -30,7 +30,9 @@ std::optional<std::int64_t> chunk_length(const Group& group, const Size& length,
   const int strip = std::min(kWarp * lanes, kStripBytes / bytes(major_accesses(group, facts)[0].dtype));
   if (!facts.less(rows * 2, device.cores * strip) || !facts.less(8 * kLeastColumnChunk, length)) return std::nullopt;
   const std::int64_t filling = facts.ceiling(length) * facts.ceiling(rows) / (threads * lanes);
-  return std::max(power_above(filling), kLeastColumnChunk);
+  // A narrow chunk is one run of memory, which a whole team should read together.
+  const bool is_narrow = facts.ceiling(group.axes.back().extent) < strip;
+  return std::max(power_above(filling), kLeastColumnChunk) * (is_narrow ? kWarp / 2 : 1);
 }
 
 }  // namespace

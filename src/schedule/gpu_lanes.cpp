@@ -50,16 +50,22 @@ Group with_known_alignment(const Group& group, Facts& facts) {
     return group;
   }
   const int lanes = full_lanes(major);
-  std::map<int, int> multiples;  // what each symbol is a multiple of
+  std::map<int, std::int64_t> multiples;  // what each symbol is a multiple of
   const auto ask = [&](const Size& size) {
     if (common_factor(size) % lanes == 0) return;
+    std::map<int, std::int64_t> units;  // for s / 4 to be a multiple of the lanes, s must be one of 4 times as many
     for_each_atom(size, [&](const Atom& atom) {
-      if (atom.kind != Atom::Kind::symbol) return;
-      for (int divisor = lanes; divisor >= std::max(2, lanes / 2); divisor /= 2) {
-        if (!multiples.contains(atom.id) && facts.divisible(Size::symbol(atom.id), divisor))
-          multiples[atom.id] = divisor;
-      }
+      if (atom.kind == Atom::Kind::symbol) units.try_emplace(atom.id, 1);
+      const Atom* divided =
+          atom.kind == Atom::Kind::floor_div && atom.right.is_constant() ? sole_atom(atom.left) : nullptr;
+      if (divided != nullptr && divided->kind == Atom::Kind::symbol) units[divided->id] = atom.right.offset();
     });
+    for (const auto& [symbol, unit] : units) {
+      for (int divisor = lanes; divisor >= std::max(2, lanes / 2); divisor /= 2) {
+        if (!multiples.contains(symbol) && facts.divisible(Size::symbol(symbol), unit * divisor))
+          multiples[symbol] = unit * divisor;
+      }
+    }
   };
   ask(group.axes[inner].extent);
   for (const Access& access : major) {

@@ -177,6 +177,7 @@ Group with_long_transposed_axis(const Group& group, Facts& facts) {
 }
 
 Launch gpu_pointwise(Lowering& l) {
+  l.await_predecessor();
   const int most = l.device.shared_bytes / (kMostTileBytesEach * l.device.block_threads);
   std::optional<int> other;
   std::vector<Access> transposed;

@@ -20,6 +20,8 @@ class ReductionSkeleton {
         within_row_(group_, group_.axes_where(true), t_.along_rows ? t_.lanes : Lanes{}) {}
 
   Launch build(ColumnPartials& partials) {
+    prefetch_weights();
+    l_.await_predecessor();
     start_column_sums();
     stage_loads();
     if (t_.row_rounds != 1) team_.await_cluster();
@@ -192,6 +194,19 @@ class ReductionSkeleton {
       for (const Pack& pack : packs)
         l_.prefetch(l_.memory_of(access.buffer), pack.place(access.address), pack.conditions);
     }
+  }
+
+  /// A matrix that meets the vector of an earlier kernel need not wait for it to come from memory.
+  void prefetch_weights() {
+    const auto is_ready = [&](const Access& access) { return access.is_store || l_.is_input(access.buffer); };
+    const std::vector<Access> major = major_accesses(group_, l_.facts);
+    if (!l_.device.overlaps_launches || t_.row_rounds != 1 || !std::ranges::all_of(major, is_ready) ||
+        std::ranges::any_of(major, &Access::is_store) || std::ranges::all_of(accesses(group_), is_ready) ||
+        footprint(group_, major[0], l_.facts) * count(major) > static_cast<double>(l_.device.cache_bytes)) {
+      return;
+    }
+    Pack row = row_at(0);
+    l_.loop(rounds(), [&](const Size& round) { prefetch(batch(row, round)); });
   }
 
   void start_column_sums() {

@@ -50,7 +50,9 @@ Lowering::Lowering(const Group& group, std::vector<Buffer>& buffers, const Devic
     : Indexer(device, facts, device.is_gpu && fits_32_bits(group, facts) ? DType::i32 : DType::i64),
       group(group),
       level(levels(group)),
-      buffers_(buffers) {
+      buffers_(buffers) {}
+
+void Lowering::await_predecessor() {
   if (device.overlaps_launches) b.add({Code::follow, {}, {argument({0, kIsFollowed}, DType::boolean)}});
 }
 
@@ -183,7 +185,7 @@ std::pair<BufferId, int> Lowering::scratch(DType dtype, const Size& elements, Us
 }
 
 int Lowering::counters(const Size& how_many) {
-  counters_ = how_many;
+  counters_ = {how_many};
   return memories_[kCounters] = b.memory({Use::counters, DType::i32});
 }
 

@@ -34,6 +34,9 @@ class Lowering : public Indexer {
   Reg load_global(const Access& access, const Pack& pack);
   void store_global(const Access& access, const Pack& pack, Reg value);
 
+  /// A GPU skeleton calls this before its first load or store.
+  void await_predecessor();
+  bool is_input(BufferId buffer) const { return buffers_[buffer].is_input; }
   int memory_of(BufferId buffer);
   /// A new buffer, as its id and its memory in this kernel.
   std::pair<BufferId, int> scratch(DType dtype, const Size& elements, Memory::Use use);
@@ -57,7 +60,7 @@ class Lowering : public Indexer {
 
   std::vector<Buffer>& buffers_;
   std::map<BufferId, int> memories_;
-  Size counters_;
+  Shape counters_;
 };
 
 }  // namespace braze

@@ -27,7 +27,7 @@ struct Launch {
   std::int64_t blocks_per_task = 1;  // on a CPU, the fewest that are worth a thread
   std::vector<BufferId> buffers;     // for each memory that is not shared
   std::vector<ScalarArgument> scalars;
-  Size counters;
+  Shape counters;  // how many, for each `kCounters` among the buffers
   std::string description;
 };
 

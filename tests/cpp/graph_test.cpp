@@ -15,6 +15,7 @@ Graph one_of_everything() {
   mutate(x, index_put(x, {picks}, cast(from_size(graph, rows, {}), DType::bf16)));
   const Value view = as_strided(materialize(x, {12, 1}), {rows}, {12}, 3);
   output(transfer(call(graph, 4, "why not", {view}, {rows - 1}, {{{DType::f32, {}}, {}}})[0], {0}));
+  output(bernoulli(fresh_seed(graph, {}), {rows}, 0.5, 3));
   graph.signature.integer_outputs = {floor_div(rows, 2)};
   return graph;
 }

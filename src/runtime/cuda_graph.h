@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+
+namespace braze::cuda {
+
+/// A number that no other stream of the process has had; nothing while the stream is being captured.
+std::optional<std::uint64_t> idle_stream_id(int gpu, void* stream);
+/// It is never destroyed, since libraries keep workspaces by stream.
+void* new_stream(int gpu);
+/// Later work on `waiting` follows the work that is on `stream` now.
+void order_streams(int gpu, void* stream, void* waiting);
+
+class Graph {
+ public:
+  /// Captures what `work` puts on the stream, and on streams that wait for it. None of that runs.
+  Graph(int gpu, void* stream, const std::function<void()>& work);
+
+  /// During a capture, the node of the launch that was just made.
+  static void* latest_node(int gpu, void* stream);
+  /// For later launches of the graph.
+  void set_arguments(void* node, std::span<std::uint64_t> arguments);
+  void launch(void* stream) const;
+
+ private:
+  using Handle = std::unique_ptr<void, int (*)(void*)>;
+
+  void* context_;
+  Handle graph_, executable_;
+};
+
+}  // namespace braze::cuda

@@ -1,0 +1,140 @@
+#include "runtime/segments.h"
+
+#include <limits>
+#include <set>
+
+#include "base/containers.h"
+
+namespace braze {
+namespace {
+
+/// Launching a graph costs the host about as much as three kernels.
+constexpr int kLeastSteps = 4;
+/// A step that moves more, apart from its weights, takes longer on the GPU than on the host.
+constexpr std::int64_t kMostStepBytes = 16 << 20;
+/// What a segment has allocated at any one time. A replay needs up to this much more memory than a plain run.
+constexpr std::int64_t kMostLiveBytes = 128 << 20;
+
+std::vector<int> slots_of(const Plan::Step& step) {
+  std::vector<int> slots;
+  if (const auto* run = std::get_if<Plan::Run>(&step)) {
+    std::ranges::remove_copy(run->slots, std::back_inserter(slots), Plan::kCounterSlot);
+  } else if (const auto* call = std::get_if<Plan::Call>(&step)) {
+    slots = call->results;
+    for (const Plan::View& operand : call->operands) slots.push_back(operand.slot);
+  }
+  return slots;
+}
+
+class Cutter {
+ public:
+  Cutter(const SizedPlan& sized, Place gpu, const Host& host, const std::vector<bool>& moves)
+      : sized_(sized),
+        steps_(sized.plan.steps),
+        host_(host),
+        born_(sized.plan.slots.size(), -1),
+        dies_(sized.plan.slots.size(), std::numeric_limits<int>::max()) {
+    for (int i = 0; i < count(steps_); ++i) {
+      for (const int slot : births(i)) born_[slot] = i;
+      if (const auto* release = std::get_if<Plan::Free>(&steps_[i])) dies_[release->slot] = i;
+      is_outside_.push_back(!can_record(steps_[i], gpu, moves));
+    }
+  }
+
+  std::vector<Segment> cut() {
+    std::vector<Segment> segments = stretches();
+    while (exclude_escaping_results(segments)) segments = stretches();
+    for (Segment& segment : segments) list_buffers(segment);
+    return segments;
+  }
+
+ private:
+  std::vector<int> births(int step) const {
+    if (const auto* request = std::get_if<Plan::Allocate>(&steps_[step])) return {request->slot};
+    const auto* call = std::get_if<Plan::Call>(&steps_[step]);
+    return call != nullptr ? call->results : std::vector<int>{};
+  }
+
+  bool can_record(const Plan::Step& step, Place gpu, const std::vector<bool>& moves) const {
+    std::int64_t bytes = 0;
+    for (const int slot : slots_of(step)) bytes += born_[slot] >= 0 ? sized_.bytes(slot) : 0;
+    if (bytes > kMostStepBytes || std::holds_alternative<Plan::Draw>(step)) return false;
+    if (const auto* run = std::get_if<Plan::Run>(&step)) return run->place == gpu;
+    const auto* call = std::get_if<Plan::Call>(&step);
+    if (call == nullptr) return true;
+    const auto is_known = [&](const Plan::View& view) { return view.dtype != DType::opaque && view.place == gpu; };
+    return host_.kind_of(call->function) != Host::CallKind::unknown && std::ranges::all_of(call->operands, is_known) &&
+           std::ranges::none_of(slots_of(step), [&](int slot) { return moves[slot]; });
+  }
+
+  /// Each runs from the allocations of its first step to the releases of its last.
+  std::vector<Segment> stretches() const {
+    std::vector<Segment> found{{0, 0}};
+    std::int64_t live = 0;
+    for (int i = 0; i < count(steps_); ++i) {
+      Segment& open = found.back();
+      if (const auto* release = std::get_if<Plan::Free>(&steps_[i])) {
+        if (born_[release->slot] >= open.begin) live -= sized_.bytes(release->slot);
+        open.end = i + 1;
+        continue;
+      }
+      for (const int slot : births(i)) live += sized_.bytes(slot);
+      if (std::holds_alternative<Plan::Allocate>(steps_[i])) continue;
+      if (is_outside_[i] || live > kMostLiveBytes) {
+        found.push_back({i + 1, i + 1});
+        live = 0;
+        continue;
+      }
+      ++(std::holds_alternative<Plan::Run>(steps_[i]) ? open.kernels : open.calls);
+      open.end = i + 1;
+    }
+    std::erase_if(found, [](const Segment& segment) { return segment.kernels + segment.calls < kLeastSteps; });
+    return found;
+  }
+
+  /// What a library allocates during a recording lies in the graph's own memory, so it cannot be handed out.
+  bool exclude_escaping_results(const std::vector<Segment>& segments) {
+    bool excluded = false;
+    for (const Segment& segment : segments) {
+      for (int i = segment.begin; i < segment.end; ++i) {
+        const auto* call = std::get_if<Plan::Call>(&steps_[i]);
+        if (call == nullptr || host_.kind_of(call->function) == Host::CallKind::fills) continue;
+        if (std::ranges::any_of(call->results, [&](int slot) { return dies_[slot] >= segment.end; }))
+          is_outside_[i] = excluded = true;
+      }
+    }
+    return excluded;
+  }
+
+  void list_buffers(Segment& segment) const {
+    std::set<int> baked, patched;
+    for (int i = segment.begin; i < segment.end; ++i) {
+      for (const int slot : births(i)) {
+        if (dies_[slot] >= segment.end) segment.results.push_back(slot);
+      }
+      for (const int slot : slots_of(steps_[i])) {
+        if (born_[slot] < segment.begin || dies_[slot] >= segment.end)
+          (std::holds_alternative<Plan::Call>(steps_[i]) ? baked : patched).insert(slot);
+      }
+      const auto* release = std::get_if<Plan::Free>(&steps_[i]);
+      if (release != nullptr && born_[release->slot] < segment.begin) segment.released.push_back(release->slot);
+    }
+    segment.baked.assign(baked.begin(), baked.end());
+    std::ranges::set_difference(patched, baked, std::back_inserter(segment.patched));
+  }
+
+  const SizedPlan& sized_;
+  const std::vector<Plan::Step>& steps_;
+  const Host& host_;
+  std::vector<int> born_, dies_;  // the steps that allocate and release each slot
+  std::vector<bool> is_outside_;
+};
+
+}  // namespace
+
+std::vector<Segment> cut_into_segments(const SizedPlan& sized, Place gpu, const Host& host,
+                                       const std::vector<bool>& moves) {
+  return Cutter(sized, gpu, host, moves).cut();
+}
+
+}  // namespace braze
