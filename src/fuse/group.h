@@ -18,6 +18,7 @@ struct Buffer {
   Size offset{};  // elements past the 16-byte boundary that its address is rounded down to
   NodeId node = -1;
   bool is_input = false;
+  bool has_disjoint_writers = false;
 };
 
 struct Axis {

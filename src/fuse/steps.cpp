@@ -65,6 +65,7 @@ class StepMaker {
       scatter(id);
     } else if (node.op == Op::concat && count(node.operands) > kMostSelectedPieces) {
       View piece = settle(id, {});
+      result_.buffers[piece.buffer].has_disjoint_writers = true;
       for (const NodeId operand : node.operands) {
         copy(operand, piece);
         piece.offset = piece.offset + graph_[operand].type.shape[node.axes[0]] * piece.strides[node.axes[0]];

@@ -195,7 +195,8 @@ class LaunchMerger {
     }
     if (const auto same = std::ranges::find(stop.codes, offer.code); same != stop.codes.end())
       return stop.arguments + arguments_for(stop.kinds[same - stop.codes.begin()], task.launch) <= kMostArguments;
-    return offer.is_short && stop.is_short && stop.arguments + arguments_for({}, task.launch) <= kMostArguments &&
+    const bool is_worth_it = (offer.is_short && stop.is_short) || task.launch.description == first.launch.description;
+    return is_worth_it && stop.arguments + arguments_for({}, task.launch) <= kMostArguments &&
            stop.instructions + count(kernel.code) <= kMostInstructions &&
            stop.shared_bytes + kernel.shared_offsets().back() <= kMostSharedBytes;
   }
@@ -204,7 +205,7 @@ class LaunchMerger {
     int last = -1;
     for (const BufferId id : read) last = std::max(last, uses_[id].last_write);
     for (const BufferId id : written) {
-      last = std::max({last, uses_[id].last_write, uses_[id].last_read});
+      last = std::max({last, buffers_[id].has_disjoint_writers ? -1 : uses_[id].last_write, uses_[id].last_read});
       for (const BufferId view : uses_[id].views) last = std::max(last, uses_[view].last_read);
     }
     return last;
@@ -212,7 +213,7 @@ class LaunchMerger {
 
   void note(const std::vector<BufferId>& read, const std::vector<BufferId>& written, int position) {
     for (const BufferId id : read) uses_[id].last_read = std::max(uses_[id].last_read, position);
-    for (const BufferId id : written) uses_[id].last_write = position;
+    for (const BufferId id : written) uses_[id].last_write = std::max(uses_[id].last_write, position);
   }
 
   const std::vector<Buffer>& buffers_;
