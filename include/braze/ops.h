@@ -167,6 +167,9 @@ struct NormGradients {
 NormGradients normalize_backward(Value gradient, Value x, const Axes& axes, MaybeValue mean, Value rstd,
                                  MaybeValue weight, const Shape& affine);
 
+/// The gradients of `v` and `gain`, for the weight `gain * v / norm`.
+std::pair<Value, Value> weight_norm_backward(Value gradient, Value v, Value gain, Value norm, const Axes& axes);
+
 enum class Averaging : std::uint8_t { none, mean, sum };
 struct Loss {
   Value loss, total_weight;
@@ -183,5 +186,13 @@ Value index(Value x, const std::vector<MaybeValue>& indices, bool wrap_negative 
 Value index_put(Value x, const std::vector<MaybeValue>& indices, Value updates, bool wrap_negative = true);
 Value take_along_axis(Value x, Value indices, int axis);
 Value put_along_axis(Value x, Value indices, Value updates, int axis);
+/// `x` with the elements of `source`, in their order, wherever `mask` holds.
+Value masked_scatter(Value x, Value mask, Value source);
+/// The elements of `x` where `mask` holds, and then zeros up to `length`.
+Value compress(Value x, Value mask, const Size& length);
+/// Where each of `values` would go in the last axis of `sorted`, whose extent is a constant.
+Value search_sorted(Value sorted, Value values, bool after_equals);
+/// The position along `axis` of each of the `extremes` that a scan of `x` gave: the last of equals, or of NaNs.
+Value positions_of_running(Value extremes, Value x, int axis);
 
 }  // namespace braze

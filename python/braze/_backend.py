@@ -6,15 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._dynamo.utils import flatten_graph_inputs
+from torch._dynamo.utils import counters, flatten_graph_inputs
 from torch._functorch.aot_autograd import aot_module_simplified
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 
 from braze import _native
 from braze._importer import Importer, writes_in_place
 from braze._lowerings import decompositions
-from braze._partition import Boxed, partition, runner_inside
-from braze._segments import compile_in_segments, depends_on_data
+from braze._lowerings.resampling import keep_interpolation_whole
+from braze._partition import Boxed, needs_stock_partitioner, partition, runner_inside
+from braze._segments import compile_branches, compile_in_segments, depends_on_data
 
 Observer = Callable[[_native.Report], None]
 
@@ -85,8 +87,9 @@ class Compiler:
         template = importer.add_outputs(outputs)
         return self.make_runner(importer.finish(), importer.functions, kinds, importer.constants, template)
 
-    def compile(self, module: GraphModule, example_inputs: Sequence[Any]) -> Boxed:
+    def compile(self, module: GraphModule, example_inputs: Sequence[Any] = ()) -> Boxed:
         self.mutates |= any(map(writes_in_place, module.graph.nodes))
+        compile_branches(module, self.compile)
         if any(map(depends_on_data, module.graph.nodes)):
             return boxed(compile_in_segments(module, self.compile_segment))
         return boxed(runner_inside(module) or self.compile_segment(module))
@@ -99,11 +102,17 @@ class Compiler:
     def partition(self, joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:
         self.mutates |= any(map(writes_in_place, joint.graph.nodes))
         self.trains = True
-        return partition(self.make_runner, joint, *args, **kwargs)
+        if needs_stock_partitioner(joint):
+            return min_cut_rematerialization_partition(joint, *args, **kwargs)
+        compile_branches(joint, self.compile)
+        return partition(self.make_runner, joint, kwargs["num_fwd_outputs"])
 
     def __call__(self, module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         if any(isinstance(example, list | tuple | dict) for example in example_inputs):
             return flatten_graph_inputs(module, example_inputs, self)
+        keep_interpolation_whole(module)
+        # By this count DDP's graph splitter knows to make the first call, which AOTAutograd answers with fakes.
+        counters["aot_autograd"]["total"] += 1
         # braze never overwrites a saved tensor, so `retain_graph` need not be refused.
         with torch._functorch.config.patch(donated_buffer=False):
             compiled: Callable[..., Any] = aot_module_simplified(

@@ -58,8 +58,17 @@ def op_name(node: Node) -> str:
     return str(target) if target is not None else getattr(node.target, "__name__", str(node.target))
 
 
+def has_false_shape(node: Node) -> bool:
+    """For the gradient of `index_fill`, PyTorch traces `_unique` on zeros. Its shapes are wrong up to their sum."""
+    if node.target == aten._unique.default:
+        return not node.meta.get("unbacked_bindings")
+    return node.target in (operator.getitem, aten.index_select.default) and any(
+        map(has_false_shape, node.all_input_nodes)
+    )
+
+
 def feeds_a_kernel(node: Node) -> bool:
-    return any(
+    return not has_false_shape(node) and any(
         user.target in LOWERINGS or user.target in DIRECT or user.target == aten.copy_.default for user in node.users
     )
 
@@ -72,6 +81,7 @@ class Importer:
         self.sizes = Sizes(self.graph)
         self.functions: list[b.LibraryFunction] = []
         self.constants: list[object] = []
+        self.spans: dict[Node, range] = {}  # the ids of the nodes that each op became
         self._module = module
         self._values: dict[Node, Any] = {}
         self._bases: dict[Node, Node] = {}  # for a view, the node whose memory it shares in eager
@@ -79,6 +89,7 @@ class Importer:
         self._updated: dict[Node, Value] = {}  # the input that a value ends up in
         self._products: list[int] = []
         self._lowered: set[Node] = set()
+        self._stand_ins: dict[int, Value] = {}
 
     def add_inputs(self, placeholders: Sequence[Node], tangents: Sequence[Node] = ()) -> str:
         """Returns a letter for each, as `Runner` wants them. Tangents come too late to give a symbol its value."""
@@ -105,7 +116,9 @@ class Importer:
         calls = [node for node in nodes if node.op == "call_function"]
         for node in calls:
             if not writes_in_place(node):
+                first = len(self.graph)
                 self._add_call(node)
+                self.spans[node] = range(first, len(self.graph))
         in_place = [node for node in calls if writes_in_place(node)]
         left = [node for node in in_place if not self._mutate(node, shares_memory=not saves)]
         for node in tree_leaves(outputs):
@@ -131,6 +144,9 @@ class Importer:
 
     def finish(self) -> b.Graph:
         return b.pad_products(self.graph, self._products)
+
+    def is_fused(self, node: Node) -> bool:
+        return node in self._lowered
 
     def end_forward_pass(self) -> None:
         """To the backward pass, an input is still its old value."""
@@ -203,7 +219,7 @@ class Importer:
             and any(getattr(t, "dtype", None) in FLOAT8 for t in tensors)
         ):
             raise UnsupportedError("braze only moves and converts float8")
-        call = Call(self.graph, self.sizes, node, results, lambda: self._strided_view(node))
+        call = Call(self.graph, self.sizes, node, results, lambda: self._strided_view(node), self._stand_ins)
         args, kwargs = map_arg((node.args, node.kwargs), lambda operand: self._operand(operand, call))
         lowered = lowering.function(call, *args, **kwargs)
         values = [lowered] if isinstance(lowered, Value) else lowered

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._functorch.partitioners import has_recomputable_ops, min_cut_rematerialization_partition
+from torch._functorch.partitioners import must_recompute
 from torch.fx import GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
@@ -30,7 +30,7 @@ def ancestors(roots: Sequence[Any]) -> set[Node]:
 
 
 def needs_stock_partitioner(joint: GraphModule) -> bool:
-    """Checkpointing, effects and compiled autograd rewrite or inspect the ATen graphs of the two passes."""
+    """Effects and compiled autograd rewrite or inspect the ATen graphs of the two passes."""
 
     def is_special(node: Node) -> bool:
         is_many = isinstance(traced(node), list | tuple)
@@ -38,7 +38,10 @@ def needs_stock_partitioner(joint: GraphModule) -> bool:
             depends_on_data(node)
             or node.meta.get("partitioner_tag") == "must_be_in_backward"
             or node.meta.get("saved_tensor_with_no_vc_check", False)
-            or isinstance(node.target, torch._ops.HigherOrderOperator)
+            or (
+                isinstance(node.target, torch._ops.HigherOrderOperator)
+                and node.target is not torch.ops.higher_order.cond
+            )
             or (writes_in_place(node) and node.target != aten.copy_.default)
             or (node.op == "placeholder" and not node.name.startswith(("primals_", "tangents_")))
             or (node.op == "placeholder" and not isinstance(traced(node), (torch.Tensor, *SYMBOLIC)))
@@ -46,7 +49,30 @@ def needs_stock_partitioner(joint: GraphModule) -> bool:
         )
 
     under_compiled_autograd = torch._dynamo.config.compiled_autograd
-    return under_compiled_autograd or has_recomputable_ops(joint) or any(map(is_special, joint.graph.nodes))
+    return under_compiled_autograd or any(map(is_special, joint.graph.nodes))
+
+
+def can_repeat(node: Node) -> bool:
+    """Whether a library call gives the same again, and nobody else takes part in it."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return True
+    if torch.Tag.nondeterministic_seeded not in node.target.tags:
+        return "c10d" not in node.target.namespace
+    names = [argument.name for argument in node.target._schema.arguments]
+    return "dropout_p" in names and not (dict(zip(names, node.args, strict=False)) | node.kwargs).get("dropout_p")
+
+
+def checkpointed_ops(importer: Importer) -> list[b.Checkpointed]:
+    return [
+        b.Checkpointed(
+            span.start,
+            span.stop,
+            node.meta["ac_graph_id"],
+            not must_recompute(node) or not (importer.is_fused(node) or can_repeat(node)),
+        )
+        for node, span in importer.spans.items()
+        if "ac_graph_id" in node.meta
+    ]
 
 
 def shell(runner: Boxed, inputs: Sequence[tuple[str, Any]], outputs: Sequence[Any]) -> GraphModule:
@@ -80,11 +106,7 @@ def runner_inside(module: GraphModule) -> Boxed | None:
     return (lambda arguments: module(*arguments)) if runners else None
 
 
-def partition(
-    make_runner: MakeRunner, joint: GraphModule, joint_inputs: Any, *, num_fwd_outputs: int, **others: Any
-) -> tuple[GraphModule, GraphModule]:
-    if needs_stock_partitioner(joint):
-        return min_cut_rematerialization_partition(joint, joint_inputs, num_fwd_outputs=num_fwd_outputs, **others)
+def partition(make_runner: MakeRunner, joint: GraphModule, num_fwd_outputs: int) -> tuple[GraphModule, GraphModule]:
     nodes = list(joint.graph.nodes)
     results = torch.utils._pytree.tree_leaves(nodes[-1].args)
     outputs, gradients = results[:num_fwd_outputs], results[num_fwd_outputs:]
@@ -99,6 +121,7 @@ def partition(
     importer.add_nodes((node for node in nodes if node in forward_nodes), outputs)
     forward_template = importer.add_outputs(outputs)
     importer.end_forward_pass()
+    checkpointed = checkpointed_ops(importer)
     boundary, kept_outputs = len(importer.graph), len(importer.graph.outputs)
     importer.add_nodes((node for node in nodes if node not in forward_nodes), gradients)
     backward_template = importer.add_outputs(gradients)
@@ -106,7 +129,7 @@ def partition(
     symbols = importer.sizes.symbols
     forward_inputs = len(importer.constants) + kinds[: len(primals)].count("t")
     forward, backward = b.partition(
-        importer.finish(), boundary, forward_inputs, kept_outputs, [s.node.hint for s in symbols]
+        importer.finish(), boundary, forward_inputs, kept_outputs, [s.node.hint for s in symbols], checkpointed
     )
     saved = len(forward.outputs) - kept_outputs
     kept_integers = sum(isinstance(node, Node) and isinstance(traced(node), torch.SymInt) for node in outputs)

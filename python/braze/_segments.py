@@ -1,6 +1,7 @@
-"""Graphs whose sizes depend on data. They run as segments, in each of which every size is known at the start."""
+"""Graphs whose sizes or branches depend on data. They run as segments, whose sizes are known when they start."""
 
 import itertools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,19 @@ class Segment(torch.nn.Module):
     def forward(self, *arguments: Any) -> Any:
         results = self.run(list(arguments))
         return results[0] if self.is_single else results
+
+
+def cond(predicate: Any, if_true: Segment, if_false: Segment, operands: Any) -> Any:
+    return (if_true if predicate else if_false)(*operands)
+
+
+def compile_branches(module: GraphModule, compile_segment: Callable[[GraphModule], Boxed]) -> None:
+    """Leaves only the choice of each `torch.cond` to Python."""
+    for node in module.graph.find_nodes(op="call_function", target=torch.ops.higher_order.cond):
+        node.target = cond
+        for name in (argument.target for argument in node.args[1:3]):
+            if isinstance(branch := operator.attrgetter(name)(module), GraphModule):
+                setattr(module, name, Segment(branch, compile_segment))
 
 
 def compile_in_segments(module: GraphModule, compile_segment: Callable[[GraphModule], Boxed]) -> Boxed:

@@ -1,6 +1,7 @@
 #include <nanobind/operators.h>
 
 #include "bindings.h"
+#include "braze/windows.h"
 
 namespace nanobind::detail {
 
@@ -137,9 +138,10 @@ void bind_boundaries(nb::module_& module) {
     return call(graph, function, reason, operands, integers, specs, written);
   });
   module.def("pad_products", &pad_products);
+  nb::class_<Checkpointed>(module, "Checkpointed").def(nb::init<NodeId, NodeId, int, bool>());
   module.def("partition", [](const Graph& joint, NodeId first_backward, int inputs, int outputs,
-                             const std::vector<std::int64_t>& symbols) {
-    Partition parts = partition(joint, {first_backward, inputs, outputs, symbols});
+                             const std::vector<std::int64_t>& symbols, const std::vector<Checkpointed>& checkpointed) {
+    Partition parts = partition(joint, {first_backward, inputs, outputs, symbols, checkpointed});
     return std::pair(std::move(parts.forward), std::move(parts.backward));
   });
 }
@@ -192,6 +194,8 @@ void bind_ops(nb::module_& module) {
       .def("index_put", &index_put)
       .def("take_along_axis", &take_along_axis)
       .def("put_along_axis", &put_along_axis);
+  module.def("masked_scatter", &masked_scatter).def("compress", &compress).def("search_sorted", &search_sorted);
+  module.def("positions_of_running", &positions_of_running);
 }
 
 void bind_norms_and_losses(nb::module_& module) {
@@ -211,6 +215,7 @@ void bind_norms_and_losses(nb::module_& module) {
         return std::tuple(result.x, result.weight, result.bias);
       },
       "gradient"_a, "x"_a, "axes"_a, "mean"_a.none(), "rstd"_a, "weight"_a.none(), "affine"_a);
+  module.def("weight_norm_backward", &weight_norm_backward);
   nb::enum_<Averaging>(module, "Averaging")
       .value("none", Averaging::none)
       .value("mean", Averaging::mean)
@@ -226,6 +231,27 @@ void bind_norms_and_losses(nb::module_& module) {
              "averaging"_a, "ignored"_a, "total_weight"_a);
 }
 
+void bind_windows(nb::module_& module) {
+  using MaybeSize = std::optional<Size>;
+  nb::class_<Window>(module, "Window").def(nb::init<Size>()).def(nb::init<Size, Size, Size, Size, Size>());
+  nb::class_<Divisor>(module, "Divisor").def(nb::init<bool, MaybeSize>(), "counts_padding"_a, "fixed"_a.none());
+  module.def("max_pool", [](Value x, const Windows& windows) {
+    const Maxima result = max_pool(x, windows);
+    return std::tuple(result.values, result.indices, result.offsets);
+  });
+  module.def("max_pool_backward", &max_pool_backward).def("unfold", &unfold).def("fold", &fold);
+  module.def("average_pool", &average_pool).def("average_pool_backward", &average_pool_backward);
+  nb::enum_<Edge>(module, "Edge").value("reflect", Edge::reflect).value("replicate", Edge::replicate);
+  module.def("pad_from_edge", &pad_from_edge).def("pad_from_edge_backward", &pad_from_edge_backward);
+  nb::enum_<Filter>(module, "Filter")
+      .value("nearest", Filter::nearest)
+      .value("nearest_exact", Filter::nearest_exact)
+      .value("linear", Filter::linear)
+      .value("cubic", Filter::cubic);
+  nb::class_<Resampling>(module, "Resampling").def(nb::init<Filter, bool, std::vector<double>>());
+  module.def("interpolate", &interpolate).def("interpolate_backward", &interpolate_backward);
+}
+
 }  // namespace
 
 void bind_graph(nb::module_& module) {
@@ -237,6 +263,7 @@ void bind_graph(nb::module_& module) {
   bind_boundaries(module);
   bind_ops(module);
   bind_norms_and_losses(module);
+  bind_windows(module);
 }
 
 }  // namespace braze::python

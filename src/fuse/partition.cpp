@@ -3,6 +3,7 @@
 
 #include <boost/graph/adjacency_list.hpp>
 #include <boost/graph/boykov_kolmogorov_max_flow.hpp>
+#include <set>
 
 #include "braze/ops.h"
 #include "fuse/storage.h"
@@ -49,12 +50,56 @@ Graph with_symbols_of(const Graph& model) {
   return graph;
 }
 
+/// What checkpointing demands of a forward node.
+enum class Duty : std::uint8_t {
+  none,
+  recompute,  // it is never saved
+  border,     // it leaves its region, so the backward pass does not look behind it
+};
+
+/// Whether the node only rearranges or stores its operand, whose duty it then shares.
+bool passes_on(const Node& node) {
+  return node.op == Op::materialize || node.op == Op::as_strided || node.op == Op::transfer ||
+         (family(node.op) == Family::view && node.operands.size() == 1);
+}
+
+std::vector<Duty> duties_of(const Graph& joint, const Boundary& boundary) {
+  constexpr int kOutside = -1;
+  std::vector<Duty> duties(joint.size());
+  std::vector<int> regions(joint.size(), kOutside);
+  for (const Checkpointed& op : boundary.checkpointed) {
+    for (NodeId id = op.first; id < op.end; ++id) {
+      regions.at(id) = op.region;
+      const bool is_given = lives_in_memory(joint[id].op) && joint[id].operands.empty();  // such as a seed
+      if (!op.may_be_saved && !is_given) duties[id] = Duty::recompute;
+    }
+  }
+  std::vector<NodeId> bases = first_integers(joint.size());
+  for (NodeId id = 0; id < boundary.first_backward_node; ++id) {
+    const Node& node = joint[id];
+    if (passes_on(node)) {
+      bases[id] = bases[node.operands[0]];
+      continue;
+    }
+    for (const NodeId operand : node.operands) {
+      const NodeId base = bases[operand];
+      if (regions[base] != kOutside && regions[base] != regions[id] && !joint[base].operands.empty())
+        duties[base] = Duty::border;
+    }
+  }
+  for (NodeId id = 0; id < boundary.first_backward_node; ++id) {
+    if (bases[id] != id) duties[id] = duties[bases[id]] == Duty::recompute ? Duty::recompute : Duty::none;
+  }
+  return duties;
+}
+
 class Partitioner {
  public:
   Partitioner(const Graph& joint, const Boundary& boundary)
       : joint_(joint),
         boundary_(boundary),
         facts_(boundary.typical_symbols),
+        duties_(duties_of(joint, boundary)),
         copies_(joint.size(), -1),
         materialized_(joint.size(), -1) {
     const std::vector<NodeId>& outputs = joint.signature.outputs;
@@ -77,7 +122,7 @@ class Partitioner {
 
     const std::vector<bool> saved = choose_saved(choose_stored(forward, facts_));
     const std::vector<bool> needed = needed_backward(saved);
-    const std::vector<NodeId> in_forward = copies_;
+    const std::vector<NodeId> in_forward = std::exchange(copies_, std::vector<NodeId>(joint_.size(), -1));
     Graph backward = with_symbols_of(joint_);
     for (NodeId id = 0; id < joint_.size(); ++id) {
       if (!saved[id] || !needed[id]) continue;
@@ -91,8 +136,9 @@ class Partitioner {
       copies_[id] = backward.inputs()[position];
     }
     for (NodeId id = 0; id < joint_.size(); ++id) {
-      if (needed[id] && !saved[id]) copy(id, backward);
+      if (needed[id] && !forward_[id]) copy_with_missing_operands(id, backward);
     }
+    for (const NodeId id : gradients_) copy_with_missing_operands(id, backward);
     backward.signature.outputs = map(gradients_, [&](NodeId id) { return copies_[id]; });
     backward.signature.integer_inputs = map(first_integers(joint_.symbol_count()), Size::symbol);
     std::ranges::copy(backward.signature.integer_inputs, std::back_inserter(forward.signature.integer_outputs));
@@ -105,6 +151,30 @@ class Partitioner {
     for (NodeId& operand : node.operands) operand = copies_[operand];
     target.set_origin(joint_.origin(id));
     copies_[id] = target.add(std::move(node));
+  }
+
+  /// Forward values are computed again only when they are first needed, so that they do not all live at once.
+  void copy_with_missing_operands(NodeId root, Graph& target) {
+    std::set<NodeId> missing;
+    for (std::vector<NodeId> pending{root}; !pending.empty();) {
+      const NodeId id = pending.back();
+      pending.pop_back();
+      if (copies_[id] < 0 && missing.insert(id).second)
+        std::ranges::copy(joint_[id].operands, std::back_inserter(pending));
+    }
+    for (const NodeId id : missing) {
+      if (copies_[id] < 0) copy(id, target);
+      // A call has all of its results, which follow it, even if some of them were saved.
+      for (NodeId result = id + 1; joint_[id].op == Op::call && is_result_of(result, id); ++result) {
+        const NodeId saved = copies_[result];
+        copy(result, target);
+        if (saved >= 0) copies_[result] = saved;
+      }
+    }
+  }
+
+  bool is_result_of(NodeId id, NodeId call) const {
+    return id < joint_.size() && joint_[id].op == Op::result && joint_[id].operands[0] == call;
   }
 
   bool is_mutated(NodeId id) const { return std::ranges::count(joint_.signature.mutations, id, &Mutation::input) > 0; }
@@ -134,7 +204,7 @@ class Partitioner {
   double cost_of_saving(NodeId id, bool is_stored) {
     const Node& node = joint_[id];
     // A strided view is saved as its base, and a CPU scalar stays on the CPU.
-    if (node.op == Op::as_strided || node.op == Op::transfer) return kUncuttable;
+    if (node.op == Op::as_strided || node.op == Op::transfer || duties_[id] == Duty::recompute) return kUncuttable;
     double size = bytes(node.type.dtype);
     for (const Size& extent : node.type.shape) size *= static_cast<double>(facts_.fix(extent));
     return 1 + size * ((is_stored || materialized_[id] >= 0) && !is_mutated(id) ? 1 : 2);
@@ -149,11 +219,12 @@ class Partitioner {
     const std::vector<bool> wanted = needed_backward(forward_);
     for (NodeId id = 0; id < joint_.size(); ++id) {
       const Node& node = joint_[id];
-      if (!forward_[id] || node.op == Op::call) continue;
+      if (!forward_[id] || (node.op == Op::call && duties_[id] != Duty::recompute)) continue;
       const bool is_stored = stored[copies_[id]];
       network.connect(2 * id, 2 * id + 1, cost_of_saving(id, is_stored));
       if (wanted[id]) network.connect(2 * id + 1, sink, kUncuttable);
-      if (is_stored && node.op != Op::as_strided && node.op != Op::transfer) {
+      const bool is_free_to_repeat = !is_stored || node.op == Op::as_strided || node.op == Op::transfer;
+      if (duties_[id] == Duty::border || (duties_[id] == Duty::none && !is_free_to_repeat)) {
         network.connect(source, 2 * id, kUncuttable);
         continue;
       }
@@ -166,6 +237,7 @@ class Partitioner {
   const Graph& joint_;
   const Boundary& boundary_;
   Facts facts_;
+  std::vector<Duty> duties_;
   std::vector<bool> forward_;
   std::vector<NodeId> gradients_, copies_, materialized_, kept_;
 };

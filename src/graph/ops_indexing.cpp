@@ -72,6 +72,13 @@ Value scatter(Value x, Coordinates at, Value updates) {
   return reshape(derive(base, base.shape(), {.op = Op::scatter, .operands = ids_of(at.along)}), x.shape());
 }
 
+/// For each element of the flattened mask, how many before it hold; or `elsewhere`, if it does not hold itself.
+Value ranks(Value mask, const Shape& shape, const Size& elsewhere) {
+  const Value flat = reshape(broadcast_to(mask, shape), {product(shape)});
+  return where(flat, scan(ReduceOp::sum, cast(flat, DType::i64), 0) - 1,
+               from_size(*mask.graph, elsewhere, mask.place()));
+}
+
 }  // namespace
 
 Value index(Value x, const std::vector<MaybeValue>& indices, bool wrap_negative) {
@@ -85,6 +92,42 @@ Value index_put(Value x, const std::vector<MaybeValue>& indices, Value updates, 
 Value take_along_axis(Value x, Value indices, int axis) { return gather(x, along_axis(x, indices, axis)); }
 Value put_along_axis(Value x, Value indices, Value updates, int axis) {
   return scatter(x, along_axis(x, indices, axis), updates);
+}
+
+Value masked_scatter(Value x, Value mask, Value source) {
+  const Shape shape = broadcast_shapes(x.shape(), mask.shape());
+  // One element of padding comes first, for the places outside the mask to read.
+  const Value supply = pad(reshape(source, {product(source.shape())}), 0, 1, 0, 0);
+  return where(mask, reshape(index(supply, {ranks(mask, shape, -1) + 1}, false), shape), x);
+}
+
+Value compress(Value x, Value mask, const Size& length) {
+  const Value zeros = full(*x.graph, {x.dtype(), {length + 1}, x.place()}, 0);
+  return slice(index_put(zeros, {ranks(mask, x.shape(), length)}, reshape(x, {product(x.shape())}), false), 0, 0,
+               length);
+}
+
+Value search_sorted(Value sorted, Value values, bool after_equals) {
+  const Size length = sorted.extent(-1);
+  if (!length.is_constant()) refuse("search_sorted: the length {} is not a constant", to_string(length));
+  const TensorType type{DType::i64, values.shape(), values.place()};
+  Value low = full(*values.graph, type, 0);
+  Value high = full(*values.graph, type, length.offset());
+  for (std::int64_t left = length.offset(); left > 0; left /= 2) {
+    const Value middle = apply(ScalarOp::shr, {low + high, 1});
+    const Value at = apply(ScalarOp::min, {middle, length.offset() - 1});
+    const Value found = sorted.rank() == 1 ? index(sorted, {at}, false) : take_along_axis(sorted, at, -1);
+    const Value goes_left = (after_equals ? found > values : found >= values) | equal(low, high);
+    low = where(goes_left, low, middle + 1);
+    high = where(goes_left, middle, high);
+  }
+  return low;
+}
+
+Value positions_of_running(Value extremes, Value x, int axis) {
+  if (x.rank() == 0) return full(*x.graph, {DType::i64, {}, x.place()}, 0);
+  const Value position = iota(*x.graph, x.shape(), axis, x.place());
+  return scan(ReduceOp::max, where(equal(x, extremes) | is_nan(x), position, 0), axis);
 }
 
 }  // namespace braze

@@ -55,4 +55,12 @@ NormGradients normalize_backward(Value gradient, Value x, const Axes& axes, Mayb
           reshape(sum_over(plain, affine_only), affine)};
 }
 
+std::pair<Value, Value> weight_norm_backward(Value gradient, Value v, Value gain, Value norm, const Axes& axes) {
+  const Value incoming = widen(gradient);
+  const Value inverse = 1 / cast(norm, incoming.dtype());
+  const Value direction = widen(v) * inverse;
+  const Value along = sum_over(incoming * direction, axes);
+  return {cast(widen(gain) * inverse * (incoming - direction * along), v.dtype()), cast(along, gain.dtype())};
+}
+
 }  // namespace braze

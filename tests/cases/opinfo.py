@@ -1,45 +1,100 @@
-"""Run PyTorch's own OpInfo samples through braze, and compare with eager.
+"""Run PyTorch's own OpInfo samples and error inputs through braze, and compare with eager.
 
+python opinfo.py --all [--part 3/16]       every sample of every fused op, with gradients, here and in the simulator
 python opinfo.py [--simulate tiny] [--device cuda] [--dtypes float32 int64] [--grad] [-k softmax] [--share 0.05]
 """
 
 import argparse
 import collections
 import contextlib
+import logging
 import random
 import sys
 import warnings
 
 import braze
 import torch
+from braze._backend import Compiler, parse_options
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
 # Their results are random or uninitialized, or Dynamo cannot trace them at all.
 UNCOMPARABLE = ("empty", "rand", "normal", "dropout", "bernoulli", "multinomial", "jiterator", "resize", "lowrank")
 UNCOMPARABLE += ("cauchy", "exponential", "geometric", "uniform", "rrelu", "fractional", "attention", "sparse")
+# Where braze is known to differ from eager, and why. docs/ops.md lists these.
+EXCEPTIONS = {"unique_consecutive": "With a negative `dim`, PyTorch traces a result of the wrong rank."}
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
+SAMPLES_IN_A_GRAPH, SAMPLES_IN_A_PROBE = 24, 4
 Sample = collections.namedtuple("Sample", "input args kwargs")
+Expected = collections.namedtuple("Expected", "sample eager exact")
+
+
+class Targets:
+    """A backend that traces once, and then runs on whichever of several targets is current."""
+
+    def __init__(self, simulated):
+        self.simulated, self.current = simulated, simulated[0]
+        self.library_calls = []
+
+    def __call__(self, module, examples):
+        targets = self
+
+        class Switching(Compiler):
+            def make_runner(self, *program):
+                def observe(report):
+                    targets.library_calls += [call.op for call in report.library_calls]
+
+                compilers = {gpu: Compiler(parse_options({"simulate": gpu}), observe) for gpu in targets.simulated}
+                runners = {gpu: compiler.make_runner(*program) for gpu, compiler in compilers.items()}
+                return lambda arguments: runners[targets.current](arguments)
+
+        return Switching(parse_options({}), None)(module, examples)
 
 
 def full_name(op):
     return f"{op.name}.{op.variant_test_name}".rstrip(".")
 
 
-def run_samples(op, samples, grad, compile_):
-    """The results of all samples from one compiled function, and with `grad` their gradients."""
-    arguments = [(sample.input, sample.args, sample.kwargs) for sample in samples]
+def brief(error):
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:250]}"
 
-    def apply_all(arguments):
-        return [op.op(first, *args, **kwargs) for first, args, kwargs in arguments]
 
-    results = tree_leaves(compile_(apply_all)(arguments))
-    roots = [t for t in results if isinstance(t, torch.Tensor) and t.requires_grad]
-    leaves = [t for t in tree_leaves(arguments) if isinstance(t, torch.Tensor) and t.requires_grad]
-    if grad and roots and leaves:
+def applying(op, copies=False):
+    """With `copies`, each result is also copied, since a view alone needs no kernel."""
+    function = op.op
+
+    def apply_all(samples):
+        results = [function(first, *args, **kwargs) for first, args, kwargs in samples]
+        return (
+            [(r, [t.clone() for t in (r if isinstance(r, list | tuple) else [r])]) for r in results]
+            if copies
+            else results
+        )
+
+    return apply_all
+
+
+def makes_views(op, sample):
+    with contextlib.suppress(Exception):
+        results = tree_leaves(op.op(sample.input, *sample.args, **sample.kwargs))
+        return all(result._base is not None for result in results)
+    return False
+
+
+def run_samples(apply_all, samples, grad, after_forward=lambda: None):
+    """For each sample its results, and with `grad` their gradients."""
+    results = [tree_leaves(result) for result in apply_all([tuple(sample) for sample in samples])]
+    after_forward()
+    roots, seeds, leaves = [], [], []
+    for sample, outputs in zip(samples, results, strict=True):
         generator = torch.Generator().manual_seed(0)
-        seeds = [torch.randn(t.shape, generator=generator).to(t) for t in roots]
-        results += torch.autograd.grad(roots, leaves, seeds, materialize_grads=True)
+        own = [t for t in outputs if isinstance(t, torch.Tensor) and t.requires_grad]
+        roots += own
+        seeds += [torch.randn(t.shape, generator=generator).to(t) for t in own]
+        leaves.append([t for t in tree_leaves(sample) if own and isinstance(t, torch.Tensor) and t.requires_grad])
+    if grad and any(leaves):
+        gradients = iter(torch.autograd.grad(roots, tree_leaves(leaves), seeds, materialize_grads=True))
+        results = [outputs + [next(gradients) for _ in own] for outputs, own in zip(results, leaves, strict=True)]
     return results
 
 
@@ -51,8 +106,8 @@ def difference(got, want, exact):
             if tolerance is not None:  # a sum that cancels is only as good as its largest terms
                 scale = b.detach().nan_to_num(0, 0, 0).abs().max().clamp(1, 100).item() if b.numel() else 1
                 limits = {"rtol": tolerance, "atol": tolerance * scale / 4, "equal_nan": True}
-                if isinstance(a, torch.Tensor) and a.shape == b.shape == c.shape:
-                    b = torch.where(torch.isclose(a.double(), c.double(), **limits), c.to(b.dtype), b)
+                if isinstance(a, torch.Tensor) and a.shape == b.shape == c.shape and a.dtype == b.dtype:
+                    b = torch.where(torch.isclose(a.double(), c.double(), **limits), a, b)
                 torch.testing.assert_close(a, b, **limits)
             elif b is not None:
                 torch.testing.assert_close(a, b, equal_nan=True)
@@ -66,37 +121,142 @@ def widened(value):
     return value.detach().double().requires_grad_(value.requires_grad) if is_float else value
 
 
-def check(op, dtype, options, rng):
-    """What is wrong with a few of the op's samples under braze, though not under PyTorch's tracing alone."""
-    grad = options.grad and op.supports_autograd and dtype in op.supported_backward_dtypes(options.device)
-    torch.manual_seed(options.seed)
-    samples = list(op.sample_inputs(options.device, dtype, requires_grad=grad))
-    samples = rng.sample(samples, min(len(samples), options.samples))
+def own_leaf(value):
+    """Samples share tensors, whose gradients would add up."""
+    return value.detach().requires_grad_() if isinstance(value, torch.Tensor) and value.requires_grad else value
 
-    def outcome(backend, **settings):
-        torch.compiler.reset()
+
+def expectations(apply_all, samples, grad):
+    """What eager gives for each sample that it accepts."""
+    for sample in samples:
+        sample = Sample(*tree_map(own_leaf, (sample.input, sample.args, sample.kwargs)))
         try:
-            got = run_samples(op, samples, grad, lambda fn: torch.compile(fn, backend=backend, **settings))
-        except Exception as error:
-            return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-        return difference(got, want, exact)
+            eager = exact = run_samples(apply_all, [sample], grad)[0]
+        except Exception:
+            continue
+        with contextlib.suppress(Exception):
+            exact = run_samples(apply_all, [Sample(*tree_map(widened, tuple(sample)))], grad)[0]
+        yield Expected(sample, eager, exact)
 
-    try:
-        want = run_samples(op, samples, grad, lambda fn: fn)
-    except Exception:
-        return None
-    exact = want
-    with contextlib.suppress(Exception):
-        wide = [Sample(*tree_map(widened, (s.input, s.args, s.kwargs))) for s in samples]
-        exact = run_samples(op, wide, grad, lambda fn: fn)
-    problem = outcome("braze", dynamic=options.dynamic, options={"simulate": options.simulate})
-    return problem if problem and not outcome("aot_eager", dynamic=options.dynamic) else None
+
+class Checker:
+    def __init__(self, options):
+        self.options = options
+        self.counts = collections.Counter()
+        self.rng = random.Random(options.seed)
+
+    def problems(self, batch, grad, backend):
+        """For each sample, what is wrong with it, if anything. One graph holds them all."""
+        torch.compiler.reset()
+        compiled = torch.compile(self.apply_all, backend=backend, fullgraph=True, dynamic=self.options.dynamic)
+        found = [None] * len(batch)
+        for gpu in backend.simulated if isinstance(backend, Targets) else [None]:
+            if isinstance(backend, Targets):
+                backend.current, backend.library_calls = gpu, []
+
+            def note_calls():
+                self.forward_calls = list(getattr(backend, "library_calls", []))
+
+            try:
+                results = run_samples(compiled, [expected.sample for expected in batch], grad, note_calls)
+                new = [difference(got, e.eager, e.exact) for got, e in zip(results, batch, strict=True)]
+            except Exception as error:
+                return [brief(error)] * len(batch) if len(batch) == 1 else None
+            found = [
+                old or (text and f"{gpu or self.options.device}: {text}") for old, text in zip(found, new, strict=True)
+            ]
+        return found
+
+    def check_batch(self, op, dtype, batch, grad):
+        """Returns how many of the samples ran without a library call in their forward pass, or a lower bound."""
+        self.forward_calls = [None] * len(batch)
+        problems = self.problems(batch, grad, Targets(self.options.simulate))
+        if problems is None:
+            half = len(batch) // 2
+            return sum(self.check_batch(op, dtype, part, grad) for part in (batch[:half], batch[half:]))
+        fused = max(len(batch) - len(self.forward_calls), 0)
+        if self.options.verbose and self.forward_calls:
+            print(f"LIBRARY {full_name(op)} {dtype}: {sorted(set(map(str, self.forward_calls)))}", flush=True)
+        for expected, problem in zip(batch, problems, strict=True):
+            if problem and self.problems([expected], grad, "aot_eager")[0]:
+                self.counts["samples that PyTorch's tracing alone gets wrong or refuses"] += 1
+            else:
+                self.record(op, f"{dtype} {describe(expected.sample)}", problem, "samples agree")
+        return fused
+
+    def record(self, op, what, problem, success):
+        is_known = full_name(op) in EXCEPTIONS
+        self.counts[success if not problem else "known exceptions" if is_known else "failed"] += 1
+        if problem and (self.options.verbose or not is_known):
+            print(f"{'KNOWN' if is_known else 'FAIL'} {full_name(op)} {what}: {problem}", flush=True)
+
+    def check_samples(self, op, dtype):
+        """Returns whether the op is fused. If a few samples show that it is not, the others are left out."""
+        options = self.options
+        grad = options.grad and op.supports_autograd and dtype in op.supported_backward_dtypes(options.device)
+        torch.manual_seed(options.seed)
+        samples = list(op.sample_inputs(options.device, dtype, requires_grad=grad))
+        samples = self.rng.sample(samples, min(len(samples), options.samples))
+        self.apply_all = applying(op, any(makes_views(op, sample) for sample in samples[:SAMPLES_IN_A_PROBE]))
+        probe = list(expectations(self.apply_all, samples[:SAMPLES_IN_A_PROBE], grad))
+        if probe and not self.check_batch(op, dtype, probe, grad):
+            return False
+        for first in range(SAMPLES_IN_A_PROBE, len(samples), SAMPLES_IN_A_GRAPH):
+            if batch := list(expectations(self.apply_all, samples[first : first + SAMPLES_IN_A_GRAPH], grad)):
+                self.check_batch(op, dtype, batch, grad)
+        return True
+
+    def check_errors(self, op):
+        """What eager refuses, braze must refuse too, and not as a bug of its own."""
+
+        def outcome(sample, backend):
+            torch.compiler.reset()
+            try:
+                run = applying(op)
+                (run if backend is None else torch.compile(run, backend=backend))([sample])
+            except Exception as error:
+                return error
+            return None
+
+        # On a GPU a bad index is a device assert, after which nothing runs.
+        cases = list(op.error_inputs("cpu")) if op.error_inputs_func and self.options.device == "cpu" else []
+        for case in self.rng.sample(cases, min(len(cases), self.options.samples)):
+            sample = Sample(case.sample_input.input, case.sample_input.args, case.sample_input.kwargs)
+            if (refusal := outcome(sample, None)) is None:
+                continue
+            error = outcome(sample, Targets(self.options.simulate[:1]))
+            if error is None and outcome(sample, "aot_eager") is None:
+                self.counts["error inputs that PyTorch's tracing alone accepts"] += 1
+                continue
+            is_bug = isinstance(getattr(error, "inner_exception", error), braze.InternalError)
+            problem = f"accepted, but eager raises {brief(refusal)}" if error is None else is_bug and brief(error)
+            self.record(op, describe(sample), problem, "error inputs raise")
+
+    def check(self, op):
+        dtypes = [getattr(torch, name) for name in self.options.dtypes]
+        supported = [dtype for dtype in dtypes if dtype in op.supported_dtypes(self.options.device)]
+        # An op that is a library call in its first dtype is one in the others too.
+        if supported and self.check_samples(op, supported[0]):
+            self.counts["fused ops"] += 1
+            for dtype in supported[1:]:
+                self.check_samples(op, dtype)
+            self.check_errors(op)
+        elif supported:
+            self.counts["other ops"] += 1
+
+
+def describe(sample):
+    def short(value):
+        return f"T{list(value.shape)}" if isinstance(value, torch.Tensor) else value
+
+    return str(tree_map(short, tuple(sample)))[:200]
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--all", action="store_true", help="short for --grad --simulate none tiny, with all samples")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--simulate")
+    parser.add_argument("--simulate", nargs="+", help="GPUs to simulate; 'none' is the device itself")
     parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16", "int64", "bool"])
     parser.add_argument("--grad", action="store_true")
     parser.add_argument("--dynamic", action="store_true")
@@ -104,23 +264,25 @@ def main(arguments=None):
     parser.add_argument("--share", type=float, default=1, help="of the ops, chosen by the seed")
     parser.add_argument("--part", default="0/1", help="such as 3/8, to split the work between processes")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("-k", default="", metavar="WORD")
+    parser.add_argument("--verbose", action="store_true", help="also print library calls and known exceptions")
+    parser.add_argument("-k", nargs="+", default=[""], metavar="WORD", help="only ops whose name has one of these")
     options = parser.parse_args(arguments)
+    if options.all:
+        options.grad, options.samples = True, sys.maxsize
+    simulated = options.simulate or (["none", "tiny"] if options.all and options.device == "cpu" else ["none"])
+    options.simulate = [None if gpu == "none" else gpu for gpu in simulated]
     warnings.simplefilter("ignore")
-    rng = random.Random(options.seed)
+    logging.getLogger("torch._subclasses.fake_tensor").disabled = True  # it logs each error input
     part, parts = map(int, options.part.split("/"))
-    ops = [op for op in op_db if options.k in full_name(op) and not any(word in op.name for word in UNCOMPARABLE)]
-    checked = failed = 0
-    for op in [op for op in ops if rng.random() < options.share][part::parts]:
-        for dtype in (getattr(torch, name) for name in options.dtypes):
-            if dtype not in op.supported_dtypes(options.device):
-                continue
-            checked += 1
-            if problem := check(op, dtype, options, rng):
-                failed += 1
-                print(f"FAIL {full_name(op)} {dtype}: {problem}", flush=True)
-    print(f"{checked - failed} passed, {failed} failed, with {braze.stats()['kernel_launches']} kernel launches")
-    return int(failed > 0 or checked == 0)
+    checker = Checker(options)
+    ops = [op for op in op_db if any(word in full_name(op) for word in options.k)]
+    ops = [op for op in ops if not any(word in op.name for word in UNCOMPARABLE)]
+    for op in [op for op in ops if checker.rng.random() < options.share][part::parts]:
+        if options.verbose:
+            print(f"OP {full_name(op)}", flush=True)
+        checker.check(op)
+    print(", ".join(f"{count} {what}" for what, count in sorted({"failed": 0, **checker.counts}.items())))
+    return int(checker.counts["failed"] > 0 or checker.counts["samples agree"] == 0)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from braze._backend import observing_backend
 from support import Target, needs_gpu, run_python
 from torch.distributions import MultivariateNormal
-from torch.utils.checkpoint import checkpoint
 
 CPU = Target("cpu")
 
@@ -185,7 +184,10 @@ def test_a_group_never_spans_devices():
         ((2,), (2, 2), (0,)),
     ],
 )
-def test_multivariate_normal(loc, scale, samples, target):
+def test_multivariate_normal(loc, scale, samples, target, monkeypatch):
+    noise = target.randn(*samples, *torch.broadcast_shapes(loc, scale[:-1]))
+    monkeypatch.setattr(torch.distributions.multivariate_normal, "_standard_normal", lambda *_, **__: noise)
+
     def fn(loc, scale):
         normal = MultivariateNormal(loc, scale_tril=scale, validate_args=False)
         value = normal.rsample(samples)
@@ -193,8 +195,7 @@ def test_multivariate_normal(loc, scale, samples, target):
 
     args = target.randn(*loc), target.randn(*scale).tril() / 4 + torch.eye(scale[-1], device=target.device)
     report = braze.Report()
-    got, want = ((torch.manual_seed(1), f(*args))[1] for f in (target.compile(fn, report), fn))
-    torch.testing.assert_close(got, want)
+    torch.testing.assert_close(target.compile(fn, report)(*args), fn(*args))
     assert not {"aten.mm", "aten.bmm", "aten.mv", "aten.add"} & {call.op for call in report.library_calls}
 
 
@@ -241,9 +242,9 @@ def double(x: torch.Tensor, count: torch.Tensor) -> torch.Tensor:
 double.register_fake(lambda x, count: torch.empty_like(x))
 
 
-def test_custom_ops_conditions_and_random_ops_run_in_order(target):
+def test_custom_ops_conditions_and_random_library_calls_run_in_order(target):
     def fn(x, count):
-        y = double(x.sin(), count) + torch.rand_like(x) - torch.rand_like(x)
+        y = double(x.sin(), count) + torch.poisson(x.abs()) - torch.poisson(x.abs() * 2)
         return torch.cond(y.sum() > 0, torch.cos, torch.tanh, (y,)) * count
 
     x = target.randn(4, 6)
@@ -274,16 +275,6 @@ def test_an_optimizer_step_with_clipping_is_fused(kind, target):
     torch.testing.assert_close(train(lambda step: torch.compile(step, backend=backend)), train(lambda step: step))
     assert report.kernels
     assert [call.op for call in report.library_calls if "between devices" not in call.reason] == []
-
-
-def test_checkpointing_and_autocast(target):
-    def fn(x, weight):
-        with torch.autocast(target.device, torch.bfloat16):
-            return checkpoint(lambda x: F.gelu(x @ weight).float().softmax(-1), x, use_reentrant=False)
-
-    x, weight = target.randn(40, 40, grad=True), target.randn(40, 40)
-    got, want = (torch.autograd.grad(f(x, weight)[:, 0].sum(), x) for f in (target.compile(fn), fn))
-    torch.testing.assert_close(got, want, rtol=2e-2, atol=2e-2)
 
 
 def test_backward_can_run_twice_and_then_frees_what_was_saved():

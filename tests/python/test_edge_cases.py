@@ -3,6 +3,7 @@ from pathlib import Path
 import braze
 import fuzz
 import opinfo
+import ops_page
 import pytest
 import runner
 from braze import _backend
@@ -10,8 +11,8 @@ from braze._backend import Compiler
 from support import needs_gpu
 
 CASES = dict(runner.load([str(Path(runner.__file__).with_name("edge_cases.py"))], ""))
-# Accumulating scatters, linear algebra, and the gradient of overlapping windows, which is such a scatter.
-LIBRARY_OPS = {"aten.index_put", "aten.index_add", "aten.linalg_solve_triangular", "aten.unfold_backward"}
+# Accumulating scatters and linear algebra.
+LIBRARY_OPS = {"aten.index_put", "aten.index_add", "aten.linalg_solve_triangular"}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -40,3 +41,7 @@ def test_random_programs(target):
     first = {"cpu": 0, "h100": 40, "tiny": 80, "cuda": 120}[target.name]
     simulate = ["--simulate", target.name] if target.options else []
     assert fuzz.main(["--seeds", str(first), str(first + 40), "--device", target.device, *simulate]) == 0
+
+
+def test_the_page_of_ops_is_current():
+    assert ops_page.PAGE.read_text() == ops_page.page(), "run: python tests/cases/ops_page.py"

@@ -6,20 +6,23 @@ from typing import Any
 
 from torch._decomp import get_decompositions
 
-from braze._lowerings import attention, indexing, norms, pointwise, random, reductions, views  # noqa: F401  (they fill the table)
+from braze._lowerings import attention, indexing, norms, pointwise, pooling, random, reductions, resampling, views  # noqa: F401
 from braze._lowerings.foreach import foreach_decompositions
 from braze._lowerings.table import LOWERINGS, aten
 
 # An allow-list: PyTorch's whole set would take attention's forward pass apart, but not its backward pass.
 DECOMPOSED = """
-    addr aminmax binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits celu
-    channel_shuffle count_nonzero cudnn_batch_norm cudnn_batch_norm_backward deg2rad diag_embed elu elu_backward eye
-    frac glu glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish hardswish_backward hardtanh_backward
-    heaviside huber_loss huber_loss_backward isneginf isposinf leaky_relu_backward log_sigmoid_backward logaddexp
-    logaddexp2 logit logit_backward mish mish_backward mse_loss mse_loss_backward nan_to_num nansum
-    native_dropout_backward pixel_shuffle pixel_unshuffle _prelu_kernel _prelu_kernel_backward rad2deg rot90
+    addr affine_grid_generator aminmax _batch_norm_no_update _batch_norm_with_update_functional binary_cross_entropy
+    binary_cross_entropy_backward binary_cross_entropy_with_logits block_diag celu channel_shuffle _chunk_cat
+    count_nonzero cudnn_batch_norm cudnn_batch_norm_backward deg2rad diag_embed diagonal_copy dist elu elu_backward
+    _euclidean_dist eye frac glu glu_backward grid_sampler_2d hardshrink hardsigmoid hardsigmoid_backward hardswish
+    hardswish_backward hardtanh_backward heaviside huber_loss huber_loss_backward isin isneginf isposinf ldexp
+    leaky_relu_backward linalg_cross linspace log_sigmoid_backward log_sigmoid_forward logaddexp logaddexp2 logit
+    logit_backward logspace mish mish_backward mse_loss mse_loss_backward mvlgamma nan_to_num nansum narrow_copy
+    native_dropout_backward norm pixel_shuffle pixel_unshuffle _prelu_kernel _prelu_kernel_backward rad2deg renorm rot90
     _safe_softmax sinc smooth_l1_loss smooth_l1_loss_backward soft_margin_loss soft_margin_loss_backward
-    softplus_backward softshrink special_entr special_xlog1py threshold trace xlogy
+    softplus_backward softshrink special_entr special_xlog1py threshold trace tril_indices triu_indices unfold_copy
+    _unsafe_masked_index _weight_norm_interface xlogy
 """.split()  # noqa: SIM905
 
 

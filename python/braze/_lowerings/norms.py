@@ -168,6 +168,13 @@ def batch_norm_backward(
     return b.normalize_backward(gradient, x, axes, arranged(mean, affine), b.reshape(rstd, affine), weight, affine)
 
 
+@lowers(aten._weight_norm_interface_backward.default)
+def weight_norm_backward(call: Call, gradient: Value, v: Value, gain: Value, norm: Value, dim: int) -> Sequence[Value]:
+    kept = [v.extent(axis) if axis == dim % v.rank else ONE for axis in range(v.rank)]
+    axes = [axis for axis in range(v.rank) if axis != dim % v.rank]
+    return b.weight_norm_backward(gradient, v, b.reshape(gain, kept), b.reshape(norm, kept), axes)
+
+
 AVERAGING = (Averaging.none, Averaging.mean, Averaging.sum)
 
 

@@ -267,6 +267,21 @@ def threshold_backward(call: Call, gradient: Value, x: Value, threshold: Operand
     return b.where(x <= call.value(threshold, x.dtype), 0, call.value(gradient))
 
 
+@lowers(aten.hardshrink_backward.default, aten.softshrink_backward.default)
+def shrink_backward(call: Call, gradient: Value, x: Value, lambd: Operand) -> Value:
+    return b.where(b.apply(ScalarOp.abs, [x]) <= call.value(lambd, x.dtype), 0, call.value(gradient))
+
+
+@lowers(aten.round.decimals)
+def round_to_decimals(call: Call, x: Value, decimals: int) -> Value:
+    if call.dtype not in FLOATS:
+        raise UnsupportedError("eager refuses to round integers")
+    wide, scale = b.widen(x), 10.0 ** abs(constant(decimals))
+    if decimals < 0:
+        return b.apply(ScalarOp.round, [wide / scale]) * scale
+    return b.apply(ScalarOp.round, [wide * scale]) / scale
+
+
 @lowers(aten._to_copy.default, prims.convert_element_type.default, aten.clone.default, aten.lift_fresh_copy.default)
 def convert(call: Call, x: Value, *_: object, pin_memory: bool | None = None, **__: object) -> Value:
     if pin_memory or call.traced(0).device != call.results[0].device:

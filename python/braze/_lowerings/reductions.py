@@ -33,7 +33,7 @@ def count_true(x: Value, dim: Dims) -> Value:
     return b.reduce(ReduceOp.sum, b.cast(x, DType.f32), axes, True)
 
 
-@lowers(aten.any.default, aten.any.dim, aten.any.dims)
+@lowers(aten.any.default, aten.any.dim, aten.any.dims, aten._is_any_true.default)
 def any_(call: Call, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
     return count_true(b.cast(x, DType.bool), dim) > 0
 
@@ -128,7 +128,7 @@ def matmul(call: Call, x: Value, y: Value) -> Value:
     return product(x, y)
 
 
-@lowers(aten.mv.default, aten.dot.default)
+@lowers(aten.mv.default, aten.dot.default, aten.vdot.default)
 def vector_product(call: Call, x: Value, y: Value) -> Value:
     return product(x if x.rank == 2 else b.unsqueeze(x, 0), b.unsqueeze(y, 1))
 

@@ -48,6 +48,7 @@ class Call:
     node: torch.fx.Node
     results: Sequence[torch.Tensor]
     strided_view: Callable[[], Value]
+    stand_ins: dict[int, Value]  # by a value's id, a smaller one that can serve in its place in the backward pass
 
     @property
     def dtype(self) -> DType:

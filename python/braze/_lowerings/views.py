@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 
 from braze import _native as b
-from braze._lowerings.table import Call, Integer, Operand, aten, constant, lowers, prims, size
-from braze._native import DType, ScalarOp, Size, Value
+from braze._lowerings.table import LOWERINGS, Call, Integer, Operand, aten, constant, lowers, prims, size
+from braze._native import DType, Size, Value
 from braze._sizes import UnsupportedError
 
 
@@ -221,24 +221,12 @@ def reinterpret(call: Call, x: Value, dtype: torch.dtype) -> Value:
     return x
 
 
-def padded_by_index(call: Call, x: Value, amounts: Sequence[Integer], reflects: bool) -> Value:
-    for axis, before in enumerate(amounts[::2]):
-        dim = x.rank - 1 - axis
-        last = call.value(x.extent(dim) - 1, DType.i64)
-        at = b.iota(call.graph, [call.shape[dim]], 0, call.place) - call.value(before, DType.i64)
-        if reflects:
-            at = last - b.apply(ScalarOp.abs, [last - b.apply(ScalarOp.abs, [at])])
-        else:
-            at = b.apply(ScalarOp.min, [b.relu(at), last])
-        x = b.index(x, [*[None] * dim, at], False)
-    return x
+def lower_copies_of_views() -> None:
+    """`t_copy` and its like are the view, in memory of its own."""
+    for op, lowering in list(LOWERINGS.items()):
+        copy = getattr(getattr(aten, f"{op.overloadpacket.__name__}_copy", None), op._overloadname, None)
+        if lowering.is_view and lowering.function not in (strided, reinterpret) and copy is not None:
+            lowers(copy)(lowering.function)
 
 
-@lowers(aten.reflection_pad1d.default, aten.reflection_pad2d.default, aten.reflection_pad3d.default)
-def reflection_pad(call: Call, x: Value, amounts: Sequence[Integer]) -> Value:
-    return padded_by_index(call, x, amounts, reflects=True)
-
-
-@lowers(aten.replication_pad1d.default, aten.replication_pad2d.default, aten.replication_pad3d.default)
-def replication_pad(call: Call, x: Value, amounts: Sequence[Integer]) -> Value:
-    return padded_by_index(call, x, amounts, reflects=False)
+lower_copies_of_views()
