@@ -30,25 +30,29 @@ Expected = collections.namedtuple("Expected", "sample eager exact")
 
 
 class Targets:
-    """A backend that traces once, and then runs on whichever of several targets is current."""
+    """A backend that traces once, and then runs on each of several targets in turn."""
 
     def __init__(self, simulated):
-        self.simulated, self.current = simulated, simulated[0]
-        self.library_calls = []
+        self.simulated, self.current, self.forward_calls = simulated, simulated[0], []
+
+    def each(self):
+        for gpu in self.simulated:
+            self.current, self.forward_calls = gpu, []
+            yield gpu
+
+    def observe(self, report):
+        if torch._C._current_graph_task_id() < 0:
+            self.forward_calls += [call.op for call in report.library_calls]
+
+    def make_runner(self, *program):
+        compilers = {gpu: Compiler(parse_options({"simulate": gpu}), self.observe) for gpu in self.simulated}
+        runners = {gpu: compiler.make_runner(*program) for gpu, compiler in compilers.items()}
+        return lambda arguments: runners[self.current](arguments)
 
     def __call__(self, module, examples):
-        targets = self
-
-        class Switching(Compiler):
-            def make_runner(self, *program):
-                def observe(report):
-                    targets.library_calls += [call.op for call in report.library_calls]
-
-                compilers = {gpu: Compiler(parse_options({"simulate": gpu}), observe) for gpu in targets.simulated}
-                runners = {gpu: compiler.make_runner(*program) for gpu, compiler in compilers.items()}
-                return lambda arguments: runners[targets.current](arguments)
-
-        return Switching(parse_options({}), None)(module, examples)
+        compiler = Compiler(parse_options({}), None)
+        compiler.make_runner = self.make_runner
+        return compiler(module, examples)
 
 
 def full_name(op):
@@ -81,10 +85,9 @@ def makes_views(op, sample):
     return False
 
 
-def run_samples(apply_all, samples, grad, after_forward=lambda: None):
+def run_samples(apply_all, samples, grad):
     """For each sample its results, and with `grad` their gradients."""
     results = [tree_leaves(result) for result in apply_all([tuple(sample) for sample in samples])]
-    after_forward()
     roots, seeds, leaves = [], [], []
     for sample, outputs in zip(samples, results, strict=True):
         generator = torch.Generator().manual_seed(0)
@@ -145,44 +148,41 @@ class Checker:
         self.counts = collections.Counter()
         self.rng = random.Random(options.seed)
 
-    def problems(self, batch, grad, backend):
+    def problems(self, apply_all, batch, grad, backend):
         """For each sample, what is wrong with it, if anything. One graph holds them all."""
         torch.compiler.reset()
-        compiled = torch.compile(self.apply_all, backend=backend, fullgraph=True, dynamic=self.options.dynamic)
+        compiled = torch.compile(apply_all, backend=backend, fullgraph=True, dynamic=self.options.dynamic)
         found = [None] * len(batch)
-        for gpu in backend.simulated if isinstance(backend, Targets) else [None]:
-            if isinstance(backend, Targets):
-                backend.current, backend.library_calls = gpu, []
-
-            def note_calls():
-                self.forward_calls = list(getattr(backend, "library_calls", []))
-
-            try:
-                results = run_samples(compiled, [expected.sample for expected in batch], grad, note_calls)
-                new = [difference(got, e.eager, e.exact) for got, e in zip(results, batch, strict=True)]
-            except Exception as error:
-                return [brief(error)] * len(batch) if len(batch) == 1 else None
-            found = [
-                old or (text and f"{gpu or self.options.device}: {text}") for old, text in zip(found, new, strict=True)
-            ]
+        for gpu in backend.each() if isinstance(backend, Targets) else [None]:
+            results = run_samples(compiled, [expected.sample for expected in batch], grad)
+            for i, (got, expected) in enumerate(zip(results, batch, strict=True)):
+                if text := difference(got, expected.eager, expected.exact):
+                    found[i] = f"{gpu or self.options.device}: {text}"
         return found
 
-    def check_batch(self, op, dtype, batch, grad):
-        """Returns how many of the samples ran without a library call in their forward pass, or a lower bound."""
-        self.forward_calls = [None] * len(batch)
-        problems = self.problems(batch, grad, Targets(self.options.simulate))
-        if problems is None:
-            half = len(batch) // 2
-            return sum(self.check_batch(op, dtype, part, grad) for part in (batch[:half], batch[half:]))
-        fused = max(len(batch) - len(self.forward_calls), 0)
-        if self.options.verbose and self.forward_calls:
-            print(f"LIBRARY {full_name(op)} {dtype}: {sorted(set(map(str, self.forward_calls)))}", flush=True)
+    def agrees_without_braze(self, apply_all, expected, grad):
+        with contextlib.suppress(Exception):
+            return self.problems(apply_all, [expected], grad, "aot_eager") == [None]
+        return False
+
+    def check_batch(self, op, dtype, apply_all, batch, grad):
+        """Returns whether any of the samples ran with no library call in its forward pass."""
+        targets = Targets(self.options.simulate)
+        try:
+            problems = self.problems(apply_all, batch, grad, targets)
+            is_fused = len(targets.forward_calls) < len(batch)
+        except Exception as error:
+            if half := len(batch) // 2:
+                return max(self.check_batch(op, dtype, apply_all, part, grad) for part in (batch[:half], batch[half:]))
+            problems, is_fused = [brief(error)], False
+        if self.options.verbose and targets.forward_calls:
+            print(f"LIBRARY {full_name(op)} {dtype}: {sorted(set(targets.forward_calls))}", flush=True)
         for expected, problem in zip(batch, problems, strict=True):
-            if problem and self.problems([expected], grad, "aot_eager")[0]:
+            if problem and not self.agrees_without_braze(apply_all, expected, grad):
                 self.counts["samples that PyTorch's tracing alone gets wrong or refuses"] += 1
             else:
                 self.record(op, f"{dtype} {describe(expected.sample)}", problem, "samples agree")
-        return fused
+        return is_fused
 
     def record(self, op, what, problem, success):
         is_known = full_name(op) in EXCEPTIONS
@@ -197,13 +197,13 @@ class Checker:
         torch.manual_seed(options.seed)
         samples = list(op.sample_inputs(options.device, dtype, requires_grad=grad))
         samples = self.rng.sample(samples, min(len(samples), options.samples))
-        self.apply_all = applying(op, any(makes_views(op, sample) for sample in samples[:SAMPLES_IN_A_PROBE]))
-        probe = list(expectations(self.apply_all, samples[:SAMPLES_IN_A_PROBE], grad))
-        if probe and not self.check_batch(op, dtype, probe, grad):
+        apply_all = applying(op, any(makes_views(op, sample) for sample in samples[:SAMPLES_IN_A_PROBE]))
+        probe = list(expectations(apply_all, samples[:SAMPLES_IN_A_PROBE], grad))
+        if probe and not self.check_batch(op, dtype, apply_all, probe, grad):
             return False
         for first in range(SAMPLES_IN_A_PROBE, len(samples), SAMPLES_IN_A_GRAPH):
-            if batch := list(expectations(self.apply_all, samples[first : first + SAMPLES_IN_A_GRAPH], grad)):
-                self.check_batch(op, dtype, batch, grad)
+            if batch := list(expectations(apply_all, samples[first : first + SAMPLES_IN_A_GRAPH], grad)):
+                self.check_batch(op, dtype, apply_all, batch, grad)
         return True
 
     def check_errors(self, op):

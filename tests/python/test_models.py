@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import braze
 import pytest
 import torch
@@ -76,3 +80,14 @@ def test_pretrained_distilgpt2_generates_the_same_tokens():
     model.forward = torch.compile(model.forward, backend="braze")
     assert torch.equal(model.generate(**prompt, max_new_tokens=24, do_sample=False), expected)
     assert braze.stats()["kernel_launches"] - launches > 24 * 6 * 3
+
+
+def test_finetuning_distilgpt2_follows_eagers_losses():
+    try:
+        hf.AutoConfig.from_pretrained("distilbert/distilgpt2")
+    except OSError as error:
+        pytest.skip(f"the model cannot be downloaded: {error}")
+    example = Path(__file__).parents[2] / "examples/finetune_distilgpt2.py"
+    run = subprocess.run([sys.executable, example, "--steps", "3"], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert int(run.stdout.split()[-3]) > 3 * 6 * 10  # kernel launches

@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support import with_gradients
+from torch.utils.checkpoint import checkpoint
 
 POOLS = {
     "max": lambda x: F.max_pool2d(x, 3, 2, 1, return_indices=True),
@@ -54,3 +55,33 @@ def test_max_pool_saves_one_byte_for_each_result(target):
     y.backward(y.detach())
     assert [(t.dtype, t.shape) for t in saved] == [(torch.uint8, y.shape)]
     assert (len(report.kernels), report.library_calls) == (2, []), report
+
+
+def test_interpolation_is_fused_inside_a_checkpoint(target):
+    def fn(x):
+        return checkpoint(torch.nn.Upsample(scale_factor=3, mode="bilinear"), x.sin(), use_reentrant=False).cos()
+
+    target.check(fn, target.randn(2, 3, 5, 6, grad=True))
+
+
+def test_interpolation_under_function_transforms(target):
+    def enlarge(x):
+        return F.interpolate(x, scale_factor=2, mode="bilinear").square()
+
+    def fn(x):
+        return (
+            torch.vmap(enlarge)(x[None]),
+            torch.func.grad(lambda x: enlarge(x).sum())(x),
+            torch.func.jvp(enlarge, (x,), (x,)),
+        )
+
+    target.check(fn, target.randn(2, 3, 5, 6), library=["_unsafe_index_put"])
+
+
+def test_windows_keep_eagers_layout(target):
+    def fn(x):
+        return F.max_pool2d(x, 2), F.avg_pool2d(x, 3), F.interpolate(x, 9), F.interpolate(x, 4, mode="bilinear")
+
+    for layout in (torch.contiguous_format, torch.channels_last):
+        x = target.randn(2, 8, 6, 6).contiguous(memory_format=layout)
+        assert [y.stride() for y in target.compile(fn)(x)] == [y.stride() for y in fn(x)]

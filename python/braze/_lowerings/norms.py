@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from braze import _native as b
+from braze._dtypes import DTYPES
 from braze._lowerings.table import Call, Integer, aten, constant, lowers, size
 from braze._native import Averaging, ScalarOp, Size, Value
 from braze._sizes import UnsupportedError
@@ -130,7 +131,10 @@ def batch_norm(
     for axis in axes:
         samples *= x.extent(axis)
     unbiased = variance * (call.value(samples, variance.dtype) / call.value(samples - 1, variance.dtype))
-    return [y, mean, rstd, updated(running_mean, mean), updated(running_var, unbiased)]
+    # On a CPU the statistics can have 16 bits. The gradient cancels, and is better off with all 32.
+    rounded = [b.reshape(b.cast(statistic, DTYPES[call.results[1].dtype]), affine[:1]) for statistic in (mean, rstd)]
+    call.stand_ins.update({rounded[0].id: mean, rounded[1].id: rstd})
+    return [y, *rounded, updated(running_mean, mean), updated(running_var, unbiased)]
 
 
 @lowers(aten._native_batch_norm_legit.no_stats)
@@ -140,6 +144,15 @@ def batch_norm_without_statistics(
     return batch_norm(call, x, weight, bias, None, None, training, momentum, eps)
 
 
+@lowers(aten._batch_norm_with_update_functional.default)
+def batch_norm_with_update(
+    call: Call, x: Value, weight: Maybe, bias: Maybe, mean: Value, variance: Value, momentum: float, eps: float
+) -> list[Maybe]:
+    results = batch_norm(call, x, weight, bias, mean, variance, True, momentum, eps)
+    unused_workspace = b.broadcast_to(call.value(0), call.sizes.shape(call.results[3].shape))
+    return [*results[:3], unused_workspace, *results[3:]]
+
+
 @lowers(aten._native_batch_norm_legit_no_training.default)
 def batch_norm_for_inference(
     call: Call, x: Value, weight: Maybe, bias: Maybe, mean: Value, variance: Value, momentum: float, eps: float
@@ -147,7 +160,7 @@ def batch_norm_for_inference(
     return batch_norm(call, x, weight, bias, mean, variance, False, momentum, eps)
 
 
-@lowers(aten.native_batch_norm_backward.default)
+@lowers(aten.native_batch_norm_backward.default, aten.batch_norm_backward.default)
 def batch_norm_backward(
     call: Call,
     gradient: Value,
@@ -159,11 +172,13 @@ def batch_norm_backward(
     rstd: Value,
     training: bool,
     eps: float,
-    mask: object,
+    *_: object,
 ) -> Sequence[Value]:
     axes, affine = per_channel(x)
     if not training:
         axes, mean, rstd = [], running_mean, running_rstd(x, running_var, eps)
+    elif mean is not None:
+        mean, rstd = call.stand_in(mean), call.stand_in(rstd)
     weight = arranged(weight, affine)
     return b.normalize_backward(gradient, x, axes, arranged(mean, affine), b.reshape(rstd, affine), weight, affine)
 

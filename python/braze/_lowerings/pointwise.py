@@ -180,7 +180,7 @@ def mul(call: Call, x: Operand, y: Operand) -> Value:
     return first * second
 
 
-@lowers(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
+@lowers(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode, aten.true_divide.Tensor)
 def div(call: Call, x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
     first, second = arithmetic(call, x, y)
     if rounding_mode == "floor":

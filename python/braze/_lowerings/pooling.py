@@ -55,7 +55,7 @@ def adaptive_max_pool(call: Call, x: Value, counts: object) -> list[Value]:
 @lowers(aten.adaptive_max_pool2d_backward.default, aten.adaptive_max_pool3d_backward.default)
 def max_pool_backward(call: Call, gradient: Value, x: Value, *rest: Any) -> Value:
     *settings, indices = rest
-    chosen, windows = call.stand_ins.get(indices.id, indices), windows_of(call, gradient.shape, settings[:4])
+    chosen, windows = call.stand_in(indices), windows_of(call, gradient.shape, settings[:4])
     return b.max_pool_backward(gradient, chosen, chosen is not indices, x.shape, windows)
 
 

@@ -92,12 +92,17 @@ def whole_interpolate(
 
 def keep_interpolation_whole(module: GraphModule) -> None:
     """Rewrites a graph of Dynamo's. Subclasses, function transforms and forward-mode AD do not know the two ops."""
-    calls = module.graph.find_nodes(op="call_function", target=functional.interpolate)
-    calls = [node for node in calls if type(node.meta.get("example_value")) is FakeTensor]
-    if calls and not any("dual" in str(node.target) for node in module.graph.nodes if node.op == "call_function"):
-        for node in calls:
+    parts = [part for part in module.modules() if isinstance(part, GraphModule)]
+    calls = [(part, node) for part in parts for node in part.graph.nodes if node.op == "call_function"]
+    plain = [
+        (part, node)
+        for part, node in calls
+        if node.target is functional.interpolate and type(node.meta.get("example_value")) is FakeTensor
+    ]
+    if plain and not any("dual" in str(node.target) for _, node in calls):
+        for part, node in plain:
             node.target = whole_interpolate
-        module.recompile()
+            part.recompile()
 
 
 def resampling(scales: Sequence[float], mode: str, align_corners: bool | None) -> b.Resampling:

@@ -48,7 +48,7 @@ class Call:
     node: torch.fx.Node
     results: Sequence[torch.Tensor]
     strided_view: Callable[[], Value]
-    stand_ins: dict[int, Value]  # by a value's id, a smaller one that can serve in its place in the backward pass
+    stand_ins: dict[int, Value]  # by a value's id, a smaller or more exact one that the backward pass can use
 
     @property
     def dtype(self) -> DType:
@@ -84,6 +84,9 @@ class Call:
         """`operand` in the dtype that the op computes in. A number is not rounded to 16 bits on the way."""
         is_tensor = isinstance(operand, Value) and operand.rank > 0
         return self.value(self.value(operand) if is_tensor else operand, self.compute_dtype)
+
+    def stand_in(self, x: Value) -> Value:
+        return self.stand_ins.get(x.id, x)
 
     def fill(self, operand: Operand) -> Value:
         return b.broadcast_to(self.value(operand), self.shape)
