@@ -37,7 +37,9 @@ def time_compilation(device):
         began = time.perf_counter()
         report = runner_of(residual_blocks(nodes, device), 2, 1).explain(arguments)
         seconds = time.perf_counter() - began
-        print(f"{nodes:7} nodes, {len(report.kernels):5} launches: {seconds:6.3f} s, {seconds / nodes * 1e6:.0f} us a node")
+        print(
+            f"{nodes:7} nodes, {len(report.kernels):5} launches: {seconds:6.3f} s, {seconds / nodes * 1e6:.0f} us a node"
+        )
 
 
 def time_new_shapes(device):
@@ -57,7 +59,9 @@ def time_new_shapes(device):
         if braze.stats()["plans_compiled"] == plans:
             new.append(times[0])
             known.append(times[1])
-    print(f"a call with a new shape: {statistics.median(new):.1f} us; with a known one: {statistics.median(known):.1f} us")
+    print(
+        f"a call with a new shape: {statistics.median(new):.1f} us; with a known one: {statistics.median(known):.1f} us"
+    )
 
 
 def main() -> None:

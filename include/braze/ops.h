@@ -143,7 +143,9 @@ Value softmax_backward(Value gradient, Value y, int axis);
 Value log_softmax_backward(Value gradient, Value y, int axis);
 /// `a @ b` as a multiply and a reduction, or nothing where a library's product would be faster.
 MaybeValue small_matmul(Value a, Value b);
-/// The same for attention over batch, head, position and feature. `mask` is added to the scores.
+/// Whether a GPU's library gains more from aligned sides of a 16-bit product than it costs to copy its operands.
+bool is_worth_padding(std::int64_t rows, std::int64_t depth, std::int64_t columns);
+/// `small_matmul` for attention over batch, head, position and feature. `mask` is added to the scores.
 MaybeValue small_attention(Value query, Value key, Value value, MaybeValue mask, double scale);
 
 // Norms and losses

@@ -14,8 +14,10 @@ from torch.fx import GraphModule
 from braze import _native
 from braze._importer import Importer, writes_in_place
 from braze._lowerings import decompositions
+from braze._lowerings.padding import padding_decompositions
 from braze._lowerings.resampling import keep_interpolation_whole
 from braze._partition import Boxed, needs_stock_partitioner, partition, runner_inside
+from braze._plain import needs_no_wrapper
 from braze._segments import compile_branches, compile_in_segments, depends_on_data
 
 Observer = Callable[[_native.Report], None]
@@ -56,6 +58,7 @@ class Compiler:
         self.observer = observer
         self.measure = measure
         self.mutates = self.trains = False
+        self.unwrapped: Callable[..., Any] | None = None
 
     def make_runner(
         self,
@@ -85,7 +88,7 @@ class Compiler:
         outputs: Any = module.graph.output_node().args[0]
         importer.add_nodes(module.graph.nodes, outputs, saves=self.trains)
         template = importer.add_outputs(outputs)
-        return self.make_runner(importer.finish(), importer.functions, kinds, importer.constants, template)
+        return self.make_runner(importer.graph, importer.functions, kinds, importer.constants, template)
 
     def compile(self, module: GraphModule, example_inputs: Sequence[Any] = ()) -> Boxed:
         self.mutates |= any(map(writes_in_place, module.graph.nodes))
@@ -93,6 +96,14 @@ class Compiler:
         if any(map(depends_on_data, module.graph.nodes)):
             return boxed(compile_in_segments(module, self.compile_segment))
         return boxed(runner_inside(module) or self.compile_segment(module))
+
+    def compile_forward(self, inputs: Sequence[Any], module: GraphModule, example_inputs: Sequence[Any]) -> Boxed:
+        runner = self.compile(module)
+        # A library call would need the wrapper to switch autograd and autocast off.
+        is_all_kernels = isinstance(runner, _native.Runner) and not runner.calls_libraries
+        if is_all_kernels and not self.trains and needs_no_wrapper(module, inputs):
+            self.unwrapped = runner.call_with  # type: ignore[attr-defined]
+        return runner
 
     def compile_backward(self, module: GraphModule, example_inputs: Sequence[Any]) -> Boxed:
         # Backward may run inside a compiled function, and Dynamo must trace neither this nor its result.
@@ -118,14 +129,14 @@ class Compiler:
             compiled: Callable[..., Any] = aot_module_simplified(
                 module,
                 example_inputs,
-                fw_compiler=self.compile,  # type: ignore[arg-type]
+                fw_compiler=lambda *graph: self.compile_forward(example_inputs, *graph),  # type: ignore[arg-type]
                 bw_compiler=self.compile_backward,  # type: ignore[arg-type]
                 partition_fn=self.partition,
-                decompositions=decompositions(),
+                decompositions=decompositions() | padding_decompositions(bool(self.options.simulate)),
                 keep_inference_input_mutations=True,
             )
         if not self.mutates:
-            return compiled
+            return self.unwrapped or compiled
 
         def run(*arguments: Any) -> Any:
             try:

@@ -87,7 +87,6 @@ class Importer:
         self._bases: dict[Node, Node] = {}  # for a view, the node whose memory it shares in eager
         self._buffers: dict[Node, Value] = {}
         self._updated: dict[Node, Value] = {}  # the input that a value ends up in
-        self._products: list[int] = []
         self._lowered: set[Node] = set()
         self._stand_ins: dict[int, Value] = {}
 
@@ -141,9 +140,6 @@ class Importer:
         for integer in integers:
             self.graph.add_integer_output(integer)
         return template
-
-    def finish(self) -> b.Graph:
-        return b.pad_products(self.graph, self._products)
 
     def is_fused(self, node: Node) -> bool:
         return node in self._lowered
@@ -346,8 +342,6 @@ class Importer:
         is_typed = not integers and all(tensor.dtype != DType.opaque for tensor in tensors)
         is_typed &= node.target not in PRODUCTS or specs != [OPAQUE]
         direct = direct_call(node, args, kwargs, tensors[0].place) if is_typed and node.target in DIRECT else None
-        if direct is not None and node.target in PRODUCTS:
-            self._products.append(len(self.functions))
         self.functions.append(
             b.LibraryFunction(
                 op_name(node),

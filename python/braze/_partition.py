@@ -129,7 +129,7 @@ def partition(make_runner: MakeRunner, joint: GraphModule, num_fwd_outputs: int)
     symbols = importer.sizes.symbols
     forward_inputs = len(importer.constants) + kinds[: len(primals)].count("t")
     forward, backward = b.partition(
-        importer.finish(), boundary, forward_inputs, kept_outputs, [s.node.hint for s in symbols], checkpointed
+        importer.graph, boundary, forward_inputs, kept_outputs, [s.node.hint for s in symbols], checkpointed
     )
     saved = len(forward.outputs) - kept_outputs
     kept_integers = sum(isinstance(node, Node) and isinstance(traced(node), torch.SymInt) for node in outputs)

@@ -137,7 +137,7 @@ void bind_boundaries(nb::module_& module) {
     for (const auto& [type, strides] : results) specs.push_back({type, strides});
     return call(graph, function, reason, operands, integers, specs, written);
   });
-  module.def("pad_products", &pad_products);
+  module.def("is_worth_padding", &is_worth_padding);
   nb::class_<Checkpointed>(module, "Checkpointed").def(nb::init<NodeId, NodeId, int, bool>());
   module.def("partition", [](const Graph& joint, NodeId first_backward, int inputs, int outputs,
                              const std::vector<std::int64_t>& symbols, const std::vector<Checkpointed>& checkpointed) {

@@ -149,6 +149,7 @@ class TorchHost final : public Host {
       copy_as_traced(result, run_in_python(function, operands, {}), function);
   }
 
+  bool has_functions() const { return !functions_.empty(); }
   bool records_graphs() const override { return true; }
   std::shared_ptr<GraphPool> make_pool(int gpu) override { return make_torch_pool(gpu); }
 
@@ -261,6 +262,8 @@ class Runner {
     return {pack(results), std::move(report)};
   }
 
+  bool calls_libraries() const { return host_.has_functions(); }
+
   Report explain(const nb::list& arguments) {
     const auto [tensors, integers] = unpack(arguments);
     return program_.explain(tensors, integers);
@@ -324,6 +327,8 @@ void bind_torch(nb::module_& module) {
       .def(nb::init<const Graph&, Options, std::vector<LibraryFunction>, std::string, std::vector<nb::object>,
                     const nb::list&>())
       .def("__call__", &Runner::operator())
+      .def("call_with", [](Runner& self, const nb::args& arguments) { return self(nb::list(arguments)); })
+      .def_prop_ro("calls_libraries", &Runner::calls_libraries)
       .def("explain", &Runner::explain)
       .def("measure", &Runner::measure)
       .def_prop_ro("_boxed_call", [](const Runner&) { return true; });

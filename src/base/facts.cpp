@@ -64,7 +64,7 @@ void Facts::note_even_divisions(const Size& size) {
 Size Facts::settle(const Atom& atom) {
   if (atom.is_leaf()) {
     Size symbol = Size::symbol(atom.id);
-    if (less(symbol, 2)) return fix(symbol);
+    if (pinned_.contains(atom.id) || less(symbol, 2)) return fix(symbol);
     const auto divisor = divisors_.find(atom.id);
     return divisor == divisors_.end() ? symbol : floor_div(symbol, divisor->second) * divisor->second;
   }

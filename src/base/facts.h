@@ -1,6 +1,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/containers.h"
 #include "base/index.h"
@@ -30,6 +31,8 @@ class Facts {
   std::int64_t fix(const Size& size);
   /// Looks for divisions of a symbol in `size` that come out even.
   void note_even_divisions(const Size& size);
+  /// From now on `settle` gives this symbol its value.
+  void pin(int symbol) { pinned_.insert(symbol); }
   /// `size` in the simplest form that the facts allow: a symbol below 2 is its value, one that
   /// divides evenly by 4 is 4 * (s / 4), and a minimum or maximum is the side that wins.
   Size settle(const Size& size);
@@ -42,6 +45,7 @@ class Facts {
 
   std::vector<std::int64_t> symbols_;
   std::unordered_map<int, std::int64_t> divisors_;
+  std::unordered_set<int> pinned_;
   std::vector<Fact> recorded_;
   std::unordered_map<Size, int, boost::hash<Size>> positions_;
 };

@@ -1,6 +1,7 @@
 // Products that are bound by memory, and so are better fused than left to a library.
 
 #include <limits>
+#include <tuple>
 
 #include "base/index.h"
 #include "graph/building.h"
@@ -28,6 +29,15 @@ MaybeValue small_matmul(Value a, Value b) {
       is_at_most(depth, 1) || rows == 1 || columns == 1 ||
       (is_at_most(depth, kSmallSide) && is_at_most(rows, kSmallSide) && is_at_most(columns, kSmallSide));
   return is_small ? MaybeValue(cast(multiply_and_sum(a, b), a.dtype())) : std::nullopt;
+}
+
+bool is_worth_padding(std::int64_t rows, std::int64_t depth, std::int64_t columns) {
+  // On an H100, odd sides cost this many bytes of bandwidth for each product, and a launch that many.
+  constexpr double kLostBytes = 0.04;
+  constexpr double kLaunchBytes = 7.5e6;
+  const auto [m, k, n] = std::tuple<double, double, double>(rows, depth, columns);
+  const double copied_bytes = 2 * 2 * (m * k + k * n + m * n);
+  return kLostBytes * m * k * n > 2 * (copied_bytes + kLaunchBytes);
 }
 
 MaybeValue small_attention(Value query, Value key, Value value, MaybeValue mask, double scale) {

@@ -83,7 +83,10 @@ class ReductionSkeleton {
       if (how_many == 0) return States{};
       return accumulate(l_, sweep.reductions, row.lanes, how_many, limit,
                         [&](const Size& round, const States& carried) {
-                          return run_round(sweep, row, first + round, carried, is_whole);
+                          // From the end, which its writer has left in the cache, to the start, which its next reader
+                          // wants first.
+                          const Size next = t_.splits == 1 ? round : l_.bind(l_.emit(how_many - 1 - round), limit);
+                          return run_round(sweep, row, first + next, carried, is_whole);
                         });
     };
     if (t_.hold == Hold::registers || t_.lanes.count > 1 || group_.end) return run(0, rounds(), rounds(), false);

@@ -80,7 +80,7 @@ def test_cuda_random_numbers_advance_and_follow_the_seed():
 
 def test_cuda_a_cpu_scalar_is_read_on_every_call():
     fn, x, weights = compiled(lambda x, scale, weights: block(x * scale, weights)), randn(24, 64), make_weights()
-    for scale in torch.rand(8):
+    for scale in (torch.rand(()) for _ in range(8)):
         assert_close(fn(x, scale, weights), block(x * scale, weights))
 
 

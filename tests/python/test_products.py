@@ -1,0 +1,19 @@
+import braze
+import pytest
+import torch
+import torch.nn.functional as F
+
+
+def test_an_odd_product_is_padded_once_for_both_passes(target):
+    if target.name not in ("h100", "cuda"):
+        pytest.skip("only a GPU pads")
+    sizes = (1024, 1024), (1027, 1024), (1027,)
+    x, weight, bias = (target.randn(*size, dtype=torch.bfloat16, grad=True) for size in sizes)
+    report = target.check(lambda *args: F.linear(*args).relu(), x, weight, bias, library=["mm", "addmm"])
+    assert len(report.library_calls) == 3
+    assert sum("constant_pad_nd" in " ".join(kernel.ops) for kernel in report.kernels) in (2, 3), report
+
+
+def test_a_small_odd_product_is_left_alone():
+    x = torch.randn(67, 67, dtype=torch.bfloat16)
+    assert braze.explain(torch.mm, x, x.clone(), options={"simulate": "h100"}).kernels == []
