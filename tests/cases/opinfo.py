@@ -22,7 +22,12 @@ from torch.utils._pytree import tree_leaves, tree_map
 UNCOMPARABLE = ("empty", "rand", "normal", "dropout", "bernoulli", "multinomial", "jiterator", "resize", "lowrank")
 UNCOMPARABLE += ("cauchy", "exponential", "geometric", "uniform", "rrelu", "fractional", "attention", "sparse")
 # Where braze is known to differ from eager, and why. docs/ops.md lists these.
-EXCEPTIONS = {"unique_consecutive": "With a negative `dim`, PyTorch traces a result of the wrong rank."}
+EXCEPTIONS = {
+    "bincount": "With `weights`, PyTorch traces a result of the wrong dtype, so braze raises an error.",
+    "masked.logsumexp in torch.bfloat16": "Near a tie braze rounds the result to the nearer value, and eager to the "
+    "other. The gradient takes its exponential, and differs by 6%.",
+    "unique_consecutive": "With a negative `dim`, PyTorch traces a result of the wrong rank, so braze raises an error.",
+}
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 SAMPLES_IN_A_GRAPH, SAMPLES_IN_A_PROBE = 24, 4
 Sample = collections.namedtuple("Sample", "input args kwargs")
@@ -181,14 +186,17 @@ class Checker:
             if problem and not self.agrees_without_braze(apply_all, expected, grad):
                 self.counts["samples that PyTorch's tracing alone gets wrong or refuses"] += 1
             else:
-                self.record(op, f"{dtype} {describe(expected.sample)}", problem, "samples agree")
+                self.record(op, dtype, describe(expected.sample), problem, "samples agree")
         return is_fused
 
-    def record(self, op, what, problem, success):
-        is_known = full_name(op) in EXCEPTIONS
+    def record(self, op, dtype, what, problem, success):
+        is_known = full_name(op) in EXCEPTIONS or f"{full_name(op)} in {dtype}" in EXCEPTIONS
         self.counts[success if not problem else "known exceptions" if is_known else "failed"] += 1
         if problem and (self.options.verbose or not is_known):
-            print(f"{'KNOWN' if is_known else 'FAIL'} {full_name(op)} {what}: {problem}", flush=True)
+            print(
+                f"{'KNOWN' if is_known else 'FAIL'} {full_name(op)} {dtype or 'error input'} {what}: {problem}",
+                flush=True,
+            )
 
     def check_samples(self, op, dtype):
         """Returns whether the op is fused. If a few samples show that it is not, the others are left out."""
@@ -230,7 +238,7 @@ class Checker:
                 continue
             is_bug = isinstance(getattr(error, "inner_exception", error), braze.InternalError)
             problem = f"accepted, but eager raises {brief(refusal)}" if error is None else is_bug and brief(error)
-            self.record(op, describe(sample), problem, "error inputs raise")
+            self.record(op, None, describe(sample), problem, "error inputs raise")
 
     def check(self, op):
         dtypes = [getattr(torch, name) for name in self.options.dtypes]

@@ -49,7 +49,7 @@ def page():
     sections = [section(title, names) for title, names in sorted(lowered.items())]
     sections.append(section("Lists of tensors", [name for name in map(name_of, decompositions()) if "foreach" in name]))
     sections.append(section("Taken apart into the ops above", DECOMPOSED))
-    exceptions = "\n".join(f"| `{name}` | {reason} |" for name, reason in EXCEPTIONS.items())
+    exceptions = "\n".join(f"| {name} | {reason} |" for name, reason in EXCEPTIONS.items())
     return TEMPLATE.format(sections="\n".join(sections), exceptions=exceptions)
 
 

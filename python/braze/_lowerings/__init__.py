@@ -38,6 +38,6 @@ def only_for_floats(decomposition: Callable[..., Any]) -> Callable[..., Any]:
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    table = get_decompositions([getattr(aten, name) for name in DECOMPOSED])
+    table: dict[Any, Callable[..., Any]] = get_decompositions([getattr(aten, name) for name in DECOMPOSED])
     table |= {op: only_for_floats(function) for op, function in table.items() if op.overloadpacket is aten.linspace}
     return {op: function for op, function in table.items() if op not in LOWERINGS} | foreach_decompositions()
