@@ -14,6 +14,7 @@ from torch.fx import GraphModule
 from braze import _native
 from braze._importer import Importer, writes_in_place
 from braze._lowerings import decompositions
+from braze._lowerings.convolution import convolution_decompositions
 from braze._lowerings.padding import padding_decompositions
 from braze._lowerings.resampling import keep_interpolation_whole
 from braze._partition import Boxed, needs_stock_partitioner, partition, runner_inside
@@ -124,6 +125,7 @@ class Compiler:
         keep_interpolation_whole(module)
         # By this count DDP's graph splitter knows to make the first call, which AOTAutograd answers with fakes.
         counters["aot_autograd"]["total"] += 1
+        simulates = bool(self.options.simulate)
         # braze never overwrites a saved tensor, so `retain_graph` need not be refused.
         with torch._functorch.config.patch(donated_buffer=False):
             compiled: Callable[..., Any] = aot_module_simplified(
@@ -132,7 +134,9 @@ class Compiler:
                 fw_compiler=lambda *graph: self.compile_forward(example_inputs, *graph),  # type: ignore[arg-type]
                 bw_compiler=self.compile_backward,  # type: ignore[arg-type]
                 partition_fn=self.partition,
-                decompositions=decompositions() | padding_decompositions(bool(self.options.simulate)),
+                decompositions=decompositions()
+                | padding_decompositions(simulates)
+                | convolution_decompositions(simulates),
                 keep_inference_input_mutations=True,
             )
         if not self.mutates:

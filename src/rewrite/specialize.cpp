@@ -7,11 +7,11 @@
 namespace braze {
 namespace {
 
-/// A large tensor is worth kernels that know its short inner axes, and that its rows are whole granules.
-void learn_inner_axes(const Shape& shape, Facts& facts) {
+/// A large tensor is worth kernels that know its short inner or reduced axes, and that its rows are whole granules.
+void learn_inner_axes(const Shape& shape, const Axes& reduced, Facts& facts) {
   constexpr std::int64_t kLeastElements = 1 << 20;
   constexpr std::int64_t kLongestShortAxis = 32;
-  for (int axis = 1; axis < count(shape); ++axis) {
+  for (int axis = contains(reduced, 0) ? 0 : 1; axis < count(shape); ++axis) {
     const Atom* symbol = sole_atom(shape[axis]);
     if (symbol == nullptr || !symbol->is_leaf() || facts.less(product(shape), kLeastElements)) continue;
     if (!facts.less(kLongestShortAxis, shape[axis])) facts.pin(symbol->id);
@@ -52,8 +52,8 @@ NodeId drop_degenerate(Graph& graph, Node node, Facts& facts) {
 Graph specialize(const Graph& graph, Facts& facts) {
   for (NodeId id = 0; id < graph.size(); ++id) check(graph, graph[id], graph.origin(id), &facts);
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].op == Op::input) learn_inner_axes(graph[id].type.shape, facts);
-    if (graph[id].op == Op::reduce) learn_inner_axes(graph[graph[id].operands[0]].type.shape, facts);
+    if (graph[id].op == Op::input) learn_inner_axes(graph[id].type.shape, {}, facts);
+    if (graph[id].op == Op::reduce) learn_inner_axes(graph[graph[id].operands[0]].type.shape, graph[id].axes, facts);
     if (graph[id].op != Op::reshape) continue;
     for (const Size& extent : graph[id].type.shape) facts.note_even_divisions(extent);
   }

@@ -16,6 +16,8 @@ constexpr double kCoreBurst = 2.5;
 /// An access whose neighbouring lanes are far apart moves whole sectors for single elements.
 constexpr double kScatteredPenalty = 4;
 constexpr double kScrapPenalty = 2;
+/// Column sums that fill the registers of a large cluster, or with narrow loads a large block, leave memory idle.
+constexpr double kCrowdedPenalty = 3;
 /// Separate kernels read as much as one that reads its rows again, but share the work more evenly.
 constexpr double kRereadPenalty = 1.2;
 
@@ -66,6 +68,8 @@ double estimate_time(const Group& group, const Device& device, Facts& facts) {
       reads_again = tiling.hold == Hold::cache;
       const double columns = row_elements * phases.column_sums * sizeof(float);
       bytes += 2 * columns * static_cast<double>(facts.ceiling(tiling.tiles));  // the partial sums, out and back
+      const bool is_crowded = tiling.cluster > 2 || (tiling.lanes.count == 1 && tiling.team > device.block_threads);
+      if (phases.column_sums > 0 && is_crowded) bytes *= kCrowdedPenalty;
     }
     if (reads_again) bytes += kRereadPenalty * held * (count(phases.sweeps) - 1);
     if (reads_scraps(group, facts)) bytes *= kScrapPenalty;

@@ -93,23 +93,29 @@ class Transposer {
       corner_.push_back(l.bind(l.emit(digits[axis]), tiles[axis]) * (sides_.contains(axis) ? sides_[axis] : 1));
   }
 
-  Launch build(const std::vector<Access>& transposed) {
+  /// Computes along the loads' axis, where what is broadcast along the last one costs each thread one load.
+  Launch transpose_stores(const Access& load, const std::vector<Access>& stores) {
+    for (const Access& store : stores) l_.store_detours[store.id] = new_tile(store.dtype);
+    std::vector<Pack> packs = cover_for(load);
+    run(l_, packs);
+    l_.b.add({Code::barrier});
+    for (const Pack& pack : cover(inner_, other_, choose_lanes(group_, l_.facts, false).count)) {
+      for (const Access& store : stores) {
+        const auto& [tile, place] = l_.store_detours[store.id];
+        l_.store_global(store, pack, l_.load(tile, place(pack), pack.conditions, pack.lanes));
+      }
+    }
+    return finish();
+  }
+
+  Launch transpose_loads(const std::vector<Access>& transposed) {
     std::vector<std::function<void()>> writes;  // after all the loads, so that they are in flight together
     for (const Access& access : transposed) {
-      // A word of padding after each row, and another after every 32, spreads a column of the tile over the banks.
-      const int word = std::max(1, 4 / bytes(access.dtype));
-      const int pitch = sides_[other_] + word;
-      const int tile = l_.shared(access.dtype, pitch * sides_[inner_] + word * sides_[inner_] / kWarp);
-      const auto place = [=, this](const Pack& pack) {
-        const Size row = pack.at[inner_] - corner_[inner_];
-        return row * pitch + floor_div(row, kWarp) * word + pack.at[other_] - corner_[other_];
-      };
-      l_.load_detours[access.id] = {tile, place};
-      const std::int64_t aligned = common_factor(substitute_variable(access.address, other_, 0));
-      for (const Pack& pack :
-           cover(other_, inner_, static_cast<int>(std::gcd(aligned, kGranule / bytes(access.dtype))))) {
-        writes.emplace_back(
-            [=, this, value = l_.load_global(access, pack)] { l_.store(tile, place(pack), pack.conditions, value); });
+      const Detour& tile = l_.load_detours[access.id] = new_tile(access.dtype);
+      for (const Pack& pack : cover_for(access)) {
+        writes.emplace_back([=, this, value = l_.load_global(access, pack)] {
+          l_.store(tile.memory, tile.address(pack), pack.conditions, value);
+        });
       }
     }
     std::vector<Pack> packs = cover(inner_, other_, choose_lanes(group_, l_.facts, false).count);
@@ -120,10 +126,29 @@ class Transposer {
     for (const auto& write : writes) write();
     l_.b.add({Code::barrier});
     run(l_, packs);
-    return l_.finish(blocks_, fmt::format("pointwise, transposed in {} x {} tiles", sides_[other_], sides_[inner_]));
+    return finish();
   }
 
  private:
+  Launch finish() {
+    return l_.finish(blocks_, fmt::format("pointwise, transposed in {} x {} tiles", sides_[other_], sides_[inner_]));
+  }
+
+  /// A word of padding after each row, and another after every 32, spreads a column of the tile over the banks.
+  Detour new_tile(DType dtype) {
+    const int word = std::max(1, 4 / bytes(dtype));
+    const int pitch = sides_[other_] + word;
+    return {l_.shared(dtype, pitch * sides_[inner_] + word * sides_[inner_] / kWarp), [=, this](const Pack& pack) {
+              const Size row = pack.at[inner_] - corner_[inner_];
+              return row * pitch + floor_div(row, kWarp) * word + pack.at[other_] - corner_[other_];
+            }};
+  }
+
+  std::vector<Pack> cover_for(const Access& load) {
+    const std::int64_t aligned = common_factor(substitute_variable(load.address, other_, 0));
+    return cover(other_, inner_, static_cast<int>(std::gcd(aligned, kGranule / bytes(load.dtype))));
+  }
+
   /// One thread's share of the tile, with lanes and neighbouring threads along `fast`.
   std::vector<Pack> cover(int fast, int slow, int lanes) {
     lanes = std::min(lanes, sides_[fast]);
@@ -181,12 +206,20 @@ Launch gpu_pointwise(Lowering& l) {
   const int most = l.device.shared_bytes / (kMostTileBytesEach * l.device.block_threads);
   std::optional<int> other;
   std::vector<Access> transposed;
-  for (const Access& access : major_accesses(l.group, l.facts)) {
+  std::vector<Access> stores;
+  const std::vector<Access> major = major_accesses(l.group, l.facts);
+  for (const Access& access : major) {
     const std::optional<int> axis = transposed_axis(l.group, access, l.facts);
     if (!other) other = axis;
     if (axis && axis == other && count(transposed) < most) transposed.push_back(access);
+    if (access.is_store && !l.group.stores[access.id].scatters) stores.push_back(access);
   }
-  return other ? Transposer(l, *other).build(transposed) : flat(l);
+  if (!other) return flat(l);
+  const bool only_stores_differ = transposed.size() + stores.size() == major.size() &&
+                                  stores.size() == l.group.stores.size() && count(stores) <= most;
+  Transposer transposer(l, *other);
+  return only_stores_differ ? transposer.transpose_stores(transposed[0], stores)
+                            : transposer.transpose_loads(transposed);
 }
 
 }  // namespace braze

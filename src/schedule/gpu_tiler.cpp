@@ -58,7 +58,7 @@ void Tiler::count_packs() {
 
 /// Spreads a row over up to `most_team` threads of each block, if their registers can take it.
 bool Tiler::fits_registers(int most_team) {
-  int most_each = std::min(device_.held_bytes / held_pack_bytes(), kMostHeldPacks * (t_.along_rows ? 1 : 2));
+  int most_each = std::min(device_.held_bytes / held_pack_bytes(), kMostHeldPacks);
   if (phases_.column_sums > 0) {
     most_each = std::min(most_each,
                          kColumnSumRegisters / (phases_.column_sums * std::max(t_.lanes.count, kLeastPackRegisters)));

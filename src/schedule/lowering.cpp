@@ -120,11 +120,25 @@ Reg Lowering::load_term(TermId id, Pack& pack) {
   }
   const Term& term = group.terms[id];
   const int memory = memory_of(term.buffer);
-  // What has one address everywhere is there for every thread to read.
-  const bool is_always_safe =
-      level[id] == kUniform && term.guards.empty() && b.kernel.memories[memory].use == Use::read;
   const Size address = resolve(term.index, pack);
-  return load(memory, address, is_always_safe ? std::vector<Size>{} : conditions(term, pack), pack.lanes);
+  const bool is_plain =
+      term.guards.empty() && lookups_in(term.index).empty() && b.kernel.memories[memory].use == Use::read;
+  const auto fewer = is_plain ? conditions_of_broadcast(term.index, pack) : std::nullopt;
+  return load(memory, address, fewer ? *fewer : conditions(term, pack), pack.lanes);
+}
+
+/// A broadcast value exists wherever its own axes do. Packs that differ only along the others then share its load.
+std::optional<std::vector<Size>> Lowering::conditions_of_broadcast(const Size& address, const Pack& pack) const {
+  std::vector<Size> own;
+  for (int axis = 0; axis < count(group.axes); ++axis) {
+    if (!depends_on(address, axis)) continue;
+    for (const Size& condition : {pack.at[axis], group.axes[axis].extent - 1 - pack.at[axis]}) {
+      if (provably_nonnegative(condition)) continue;
+      if (!contains(pack.conditions, condition)) return std::nullopt;
+      own.push_back(condition);
+    }
+  }
+  return group.end && varies(address) ? std::nullopt : std::optional(own);
 }
 
 /// Compares in the index type, so that a one-hot row costs one narrow comparison for each element.

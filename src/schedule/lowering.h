@@ -53,6 +53,7 @@ class Lowering : public Indexer {
  private:
   Reg compute(TermId id, Pack& pack);
   Reg load_term(TermId id, Pack& pack);
+  std::optional<std::vector<Size>> conditions_of_broadcast(const Size& address, const Pack& pack) const;
   Reg is_at(const Size& position, Reg target);
   Reg check(const Term& term, Pack& pack);
   Size resolve(const Size& index, Pack& pack);

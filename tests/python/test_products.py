@@ -17,3 +17,13 @@ def test_an_odd_product_is_padded_once_for_both_passes(target):
 def test_a_small_odd_product_is_left_alone():
     x = torch.randn(67, 67, dtype=torch.bfloat16)
     assert braze.explain(torch.mm, x, x.clone(), options={"simulate": "h100"}).kernels == []
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_one_by_one_convolution_in_channels_last_is_a_product(dynamic, target):
+    if target.name not in ("h100", "cuda"):
+        pytest.skip("only a GPU gains")
+    x = target.randn(6, 16, 5, 7, dtype=torch.bfloat16).contiguous(memory_format=torch.channels_last).requires_grad_()
+    weight, bias = (target.randn(*size, dtype=torch.bfloat16, grad=True) for size in [(24, 16, 1, 1), (24,)])
+    library = ["mm", "addmm", *["convolution", "convolution_backward"] * dynamic]
+    target.check(lambda *args: F.conv2d(*args).relu(), x, weight, bias, library=library, dynamic=dynamic)
