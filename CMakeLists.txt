@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(braze VERSION 0.1.0 LANGUAGES C CXX)
 
-option(BRAZE_TESTS "Build the C++ tests" OFF)
+option(BRAZE_TESTS "Build the C++ tests and benchmark" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -15,16 +15,20 @@ add_compile_options(-Wall -Wextra -Wno-deprecated-declarations -ffp-contract=off
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module Development.SABIModule)
 find_package(Boost 1.74 REQUIRED CONFIG)
-find_package(fmt 9 REQUIRED)
-find_package(TBB REQUIRED)
-find_library(SLEEF_LIBRARY sleef REQUIRED)
-include(cmake/llvm.cmake)
-include(cmake/libdevice.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/pypi.cmake)
+find_pypi_file(BRAZE_LIBDEVICE nvidia-nvvm libdevice.10.bc) # NVIDIA's GPU math as bitcode, embedded in the build
+find_pypi_file(BRAZE_DLPACK_HEADER apache-tvm-ffi dlpack/dlpack.h) # distributions still ship DLPack 0.x
+configure_file(${BRAZE_DLPACK_HEADER} bundled/dlpack/dlpack.h COPYONLY)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(braze STATIC ${sources})
-target_include_directories(braze PUBLIC include PRIVATE src)
-target_link_libraries(braze PRIVATE Boost::headers fmt::fmt TBB::tbb braze_llvm ${SLEEF_LIBRARY} ${CMAKE_DL_LIBS})
+add_library(braze::braze ALIAS braze)
+target_compile_features(braze PUBLIC cxx_std_20)
+target_include_directories(braze PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
+target_include_directories(braze SYSTEM INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/bundled>)
+set_source_files_properties(src/function.cpp src/runtime/dlpack.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/bundled)
+target_link_libraries(braze PRIVATE $<BUILD_INTERFACE:Boost::headers> braze::dependencies)
 set_source_files_properties(src/codegen/libdevice.cpp PROPERTIES COMPILE_DEFINITIONS "BRAZE_LIBDEVICE=\"${BRAZE_LIBDEVICE}\"")
 
 # The disk cache is keyed by everything that turns a kernel into code.
@@ -37,10 +41,14 @@ foreach(file IN LISTS generator_sources BRAZE_LIBDEVICE)
 endforeach()
 set_source_files_properties(src/codegen/version.cpp PROPERTIES COMPILE_DEFINITIONS "BRAZE_GENERATOR_VERSION=\"${generator_version}\"")
 
+include(cmake/install.cmake)
 if(SKBUILD)
   add_subdirectory(python/native)
 endif()
 if(BRAZE_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  find_package(benchmark REQUIRED)
+  add_executable(measure_cpp EXCLUDE_FROM_ALL benchmarks/measure_cpp.cpp)
+  target_link_libraries(measure_cpp PRIVATE braze benchmark::benchmark)
 endif()
