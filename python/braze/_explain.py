@@ -1,15 +1,20 @@
 """What braze does with a function, in words."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from braze import _native
+from braze import _native, _wording
+from braze._jit import Jitted, jit
+from braze._jit.libraries import Torch, adapter_for
+from braze._jit.trace import leaves
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """One launch of a generated kernel."""
+    """One launch of a generated kernel. The times are None unless they were measured."""
 
     name: str
     device: str
@@ -18,6 +23,13 @@ class Kernel:
     sources: list[str]
     bytes: int
     dropped_nan_checks: list[str]
+    microseconds: float | None = None
+    floor_microseconds: float | None = None
+
+    @property
+    def floor_share(self) -> float | None:
+        """The time that moving its bytes takes, as a share of the time that it took."""
+        return (self.floor_microseconds or 0) / self.microseconds if self.microseconds else None
 
 
 @dataclass(frozen=True)
@@ -34,54 +46,82 @@ class Break:
 
 @dataclass
 class Report:
-    """The kernels, library calls and cuts of one call, each list in the order it ran."""
+    """The kernels, library calls and cuts of one call, each list in the order it ran. A notebook draws it."""
 
     kernels: list[Kernel] = field(default_factory=list)
     library_calls: list[Break] = field(default_factory=list)
     cuts: list[Break] = field(default_factory=list)
+    title: str = "braze"
+    _graphs: list[_native.Report] = field(default_factory=list, compare=False)
 
     def __str__(self) -> str:
-        lines = [f"{_count(self.kernels, 'kernel')}, {_count(self.library_calls, 'library call')}"]
-        for kernel in self.kernels:
-            lines.append(f"kernel {kernel.name} on {kernel.device}, {_size(kernel.bytes)}")
-            lines.append(f"    {kernel.schedule}")
-            if kernel.ops:
-                lines.append(f"    {', '.join(op.removeprefix('aten.') for op in kernel.ops)}")
-            if kernel.dropped_nan_checks:
-                lines.append(f"    no NaN check needed in: {', '.join(kernel.dropped_nan_checks)}")
+        lines = [_wording.summary(self._graphs)]
+        for kernel in (kernel for graph in self._graphs for kernel in graph.kernels):
+            lines.append(f"kernel {kernel.name} on {kernel.device}, {_wording.traffic(kernel)}")
+            lines += [f"    {line}" for line in _wording.details(kernel)]
         lines += [f"library call {call}" for call in self.library_calls]
         lines += [f"cut after {cut}" for cut in self.cuts]
         return "\n".join(lines)
 
     __repr__ = __str__
 
-    def _extend(self, part: _native.Report) -> None:
-        self.kernels += [
-            Kernel(k.name, k.device, k.schedule, k.ops, k.sources, k.bytes, k.dropped_nan_checks) for k in part.kernels
-        ]
-        self.library_calls += [Break(c.op, c.source, c.reason) for c in part.library_calls]
-        self.cuts += [Break(c.op, c.source, c.reason) for c in part.cuts]
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the drawing and the details as one HTML file, which needs no network and runs no script."""
+        from braze._html import page
+
+        Path(path).write_text(page(self.title, self._graphs), encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        from braze._html import fragment
+
+        return fragment(self.title, self._graphs)
+
+    def _extend(self, graph: _native.Report) -> None:
+        self._graphs.append(graph)
+        for k in graph.kernels:
+            times = (k.microseconds, k.floor_microseconds) if k.microseconds else (None, None)
+            self.kernels.append(
+                Kernel(k.name, k.device, k.schedule, k.ops, k.sources, k.bytes, k.dropped_nan_checks, *times)
+            )
+        self.library_calls += [Break(c.op, c.source, c.reason) for c in graph.library_calls]
+        self.cuts += [Break(c.op, c.source, c.reason) for c in graph.cuts]
 
 
-def _count(items: list[Any], noun: str) -> str:
-    return f"{len(items)} {noun}{'' if len(items) == 1 else 's'}"
+def _is_array_code(args: Sequence[Any]) -> bool:
+    """Whether there are arrays among the arguments, and none is PyTorch's."""
+    try:
+        adapters = {adapter_for(type(leaf)) for leaf in leaves(args)} - {None}
+    except TypeError:  # a subclass, which only torch.compile may understand
+        return False
+    return bool(adapters) and not any(isinstance(adapter, Torch) for adapter in adapters)
 
 
-def _size(size: int) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return f"{size} bytes"
+def explain(
+    fn: Callable[..., Any],
+    /,
+    *args: Any,
+    options: Mapping[str, Any] | None = None,
+    measure: bool = False,
+    **kwargs: Any,
+) -> Report:
+    """Compile `fn` for these arguments, and report its kernels, cuts and library calls.
 
-
-def explain(fn: Callable[..., Any], *args: Any, options: Mapping[str, Any] | None = None) -> Report:
-    """Compile `fn`, run it once on `args`, and report what ran.
-
-    The report includes the backward pass if `fn` itself calls `backward` or `torch.autograd.grad`.
-    `options` are those of `torch.compile(backend="braze", options=...)`.
+    A function under `braze.jit`, or one whose arrays are not PyTorch's, is traced as `braze.jit` does. Any other
+    goes through `torch.compile` and runs once, with its backward pass if it calls `backward` itself.
+    `options` are those of either. With `measure`, the kernels run and are timed.
     """
+    report = Report(title=getattr(fn, "__name__", type(fn).__name__))
+    if isinstance(method := getattr(fn, "__func__", None), Jitted):
+        fn, args = method, (fn.__self__, *args)  # type: ignore[attr-defined]
+    if isinstance(fn, Jitted) and options:
+        fn = jit(fn.__wrapped__, options={**fn.options, **options})
+    elif not isinstance(fn, Jitted) and _is_array_code((args, kwargs)):
+        fn = jit(fn, options=options)
+    if isinstance(fn, Jitted):
+        report._extend(fn.report(args, kwargs, measure))
+        return report
+
     from braze._backend import run_observed  # importing braze does not import PyTorch
 
-    report = Report()
-    run_observed(fn, args, options, report._extend)
+    run_observed((lambda *given: fn(*given, **kwargs)) if kwargs else fn, args, options, report._extend, measure)
     return report

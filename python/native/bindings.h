@@ -19,5 +19,7 @@ namespace braze::python {
 
 void bind_graph(nb::module_& module);
 void bind_torch(nb::module_& module);
+void bind_jit(nb::module_& module);
+void bind_command(nb::module_& module);
 
 }  // namespace braze::python

@@ -22,6 +22,10 @@ void bind_errors(nb::module_& module) {
 }
 
 void bind_report(nb::module_& module) {
+  nb::class_<Report::Flow>(module, "Flow")
+      .def_ro("position", &Report::Flow::position)
+      .def_ro("reads", &Report::Flow::reads)
+      .def_ro("writes", &Report::Flow::writes);
   nb::class_<Report::Kernel>(module, "KernelReport")
       .def_ro("name", &Report::Kernel::name)
       .def_ro("device", &Report::Kernel::device)
@@ -29,15 +33,22 @@ void bind_report(nb::module_& module) {
       .def_ro("ops", &Report::Kernel::ops)
       .def_ro("sources", &Report::Kernel::sources)
       .def_ro("bytes", &Report::Kernel::bytes)
-      .def_ro("dropped_nan_checks", &Report::Kernel::dropped_nan_checks);
+      .def_ro("dropped_nan_checks", &Report::Kernel::dropped_nan_checks)
+      .def_ro("flow", &Report::Kernel::flow)
+      .def_ro("microseconds", &Report::Kernel::microseconds)
+      .def_ro("floor_microseconds", &Report::Kernel::floor_microseconds);
   nb::class_<Report::Break>(module, "BreakReport")
       .def_ro("op", &Report::Break::op)
       .def_ro("source", &Report::Break::source)
-      .def_ro("reason", &Report::Break::reason);
+      .def_ro("reason", &Report::Break::reason)
+      .def_ro("flow", &Report::Break::flow);
   nb::class_<Report>(module, "Report")
       .def_ro("kernels", &Report::kernels)
       .def_ro("library_calls", &Report::library_calls)
-      .def_ro("cuts", &Report::cuts);
+      .def_ro("cuts", &Report::cuts)
+      .def_ro("buffers", &Report::buffers)
+      .def_ro("inputs", &Report::inputs)
+      .def_ro("outputs", &Report::outputs);
 }
 
 }  // namespace
@@ -49,5 +60,8 @@ NB_MODULE(_native, module) {     // NOLINT
   braze::python::bind_report(module);
   braze::python::bind_graph(module);
   braze::python::bind_torch(module);
-  module.def("stats", &braze::stats);
+  braze::python::bind_jit(module);
+  braze::python::bind_command(module);
+  module.def("stats", &braze::stats).def("multivariate_normal", &braze::multivariate_normal);
+  module.attr("version") = BRAZE_VERSION;
 }

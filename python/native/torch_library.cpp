@@ -1,0 +1,67 @@
+// PyTorch's tensors, its current stream, its allocator and its threads, for `braze.jit`.
+#include "array_library.h"
+#include "torch_abi.h"
+
+namespace braze::python {
+namespace {
+
+class Torch final : public ArrayLibrary {
+ public:
+  using ArrayLibrary::ArrayLibrary;
+
+  std::optional<void*> stream(int gpu) const override {
+    void* current = nullptr;
+    if (abi_.cuda_stream(gpu, &current) != 0) throw std::runtime_error("PyTorch failed to find the current stream");
+    return current;
+  }
+
+  std::optional<Allocation> reserve(const Layout& layout) const override {
+    Aten made = nullptr;
+    if (abi_.empty_strided(std::ssize(layout.shape), layout.shape.data(), layout.strides.data(),
+                           abi_.dtype_codes.at(static_cast<int>(layout.dtype)),
+                           layout.place.is_gpu() ? abi_.cuda : abi_.cpu, layout.place.gpu, &made) != 0) {
+      // The shim's errors carry no message. Python raises the real one, such as OutOfMemoryError.
+      const nb::gil_scoped_acquire locked;
+      if (PyErr_Occurred() != nullptr) throw nb::python_error();
+      adapter.attr("allocate_on")(layout.place.gpu, span_bytes(layout));
+      throw std::bad_alloc();
+    }
+    Allocation memory{{made, abi_.release}};
+    if (abi_.data(made, &memory.data) != 0) throw std::runtime_error("PyTorch failed to give a tensor's address");
+    return memory;
+  }
+
+  bool parallel_for(std::int64_t count, std::int64_t grain, Host::Task task, void* context) const override {
+    if (abi_.parallel_for(0, count, grain, task, context) != 0)
+      throw std::runtime_error("PyTorch failed to start its threads");
+    return true;
+  }
+
+  nb::object wrap(Array array, nb::handle /*like*/) const override {
+    PyObject* wrapped = abi_.wrap(array.memory.owner.get());
+    if (wrapped == nullptr) throw nb::python_error();
+    return nb::steal(wrapped);
+  }
+
+ private:
+  bool try_read(nb::handle tensor, ArrayView& view) const override {
+    if (nb::object(tensor.attr(requires_grad_)).is(Py_True) || is_negated_(tensor).is(Py_True)) return false;
+    const Layout layout = abi_.layout(TorchAbi::borrow(tensor.ptr()));
+    if (layout.dtype == DType::opaque || abi_.data(TorchAbi::borrow(tensor.ptr()), &view.data) != 0) return false;
+    view.dtype = layout.dtype;
+    view.place = layout.place;
+    view.shape.assign(layout.shape.begin(), layout.shape.end());
+    view.strides.assign(layout.strides.begin(), layout.strides.end());
+    return true;
+  }
+
+  const TorchAbi& abi_ = torch_abi();
+  nb::object requires_grad_ = nb::steal(PyUnicode_InternFromString("requires_grad"));
+  nb::object is_negated_ = nb::handle(reinterpret_cast<PyObject*>(abi_.tensor_type)).attr("is_neg");
+};
+
+}  // namespace
+
+std::unique_ptr<ArrayLibrary> torch_library(nb::object adapter) { return std::make_unique<Torch>(std::move(adapter)); }
+
+}  // namespace braze::python
