@@ -1,20 +1,52 @@
 import re
-import subprocess
+import shlex
+import shutil
 import sys
-from pathlib import Path
 
+import pytest
 from braze import _native
-from support import run_python
-
-ROOT = Path(__file__).parents[2]
+from manual import PAGES, ROOT, assert_matches, blocks, check_example, examples, run
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+@pytest.mark.parametrize(
+    ("program", "documented"),
+    [pytest.param(*pair, id=f"{page.stem}-{i}") for page in PAGES for i, pair in enumerate(examples(page))],
+)
+def test_a_program_prints_what_the_page_says(program, documented, tmp_path):
+    check_example(sys.executable, program, documented, tmp_path)
 
 
-def test_the_readme_program_prints_what_it_says():
-    assert run_python(blocks("README.md", "python")[0]) == blocks("README.md", "text")[0]
+def test_the_readme_has_a_program():
+    assert examples("README.md")
+
+
+def test_the_documented_commands_print_what_the_page_says():
+    (session,) = blocks("docs/command.md", "console")
+    for entry in session.split("$ ")[1:]:
+        command, documented = entry.split("\n", 1)
+        assert_matches(run(sys.executable, "-m", *shlex.split(command), cwd=ROOT), documented)
+
+
+def test_the_cpp_example_builds_outside_the_tree_from_an_install(tmp_path):
+    ((program, documented),) = examples("docs/cpp.md", "cpp")
+    assert program == (ROOT / "examples/cpp/softmax.cpp").read_text()
+    run("cmake", "--install", ROOT / "build/dev", "--component", "cpp", "--prefix", tmp_path / "installed")
+    prefix = (tmp_path / "installed").rename(tmp_path / "moved")
+    assert not any(str(ROOT) in path.read_text() for path in prefix.rglob("*.cmake"))
+    source = shutil.copytree(ROOT / "examples/cpp", tmp_path / "source")
+    run("cmake", "-S", source, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path / "build")
+    assert run(tmp_path / "build/softmax") == documented
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def test_the_documented_graph_text_parses_back():
@@ -23,8 +55,6 @@ def test_the_documented_graph_text_parses_back():
 
 
 def test_the_demo_matches_eager():
-    demo = subprocess.run(
-        [sys.executable, ROOT / "examples/transformer_block.py"], capture_output=True, text=True, check=True
-    )
-    assert "5 library calls" in demo.stdout
-    assert "matches eager" in demo.stdout
+    printed = run(sys.executable, ROOT / "examples/transformer_block.py")
+    assert "5 library calls" in printed
+    assert "matches eager" in printed
