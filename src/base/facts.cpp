@@ -1,4 +1,5 @@
 #include "base/facts.h"
+#include "base/integers.h"
 
 #include <bit>
 #include <limits>
@@ -33,15 +34,17 @@ bool Facts::equal(const Size& a, const Size& b) {
   return value == 0;
 }
 
-std::int64_t Facts::ceiling(const Size& size) {
+std::int64_t Facts::ceiling(const Size& size, int finer) {
   if (size.is_constant()) return size.offset();
   // The multiples of one symbol change class together, which keeps the number of plans small.
   const std::int64_t factor = common_factor(size);
   const Size core = floor_div(size, factor);
   const std::int64_t value = evaluate(core, symbols_);
   if (value <= 1) return fix(size);
-  const auto top = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
-  record(core, top / 2 + 1, top);
+  const auto half = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)) / 2);
+  const std::int64_t step = std::max<std::int64_t>(half >> finer, 1);
+  const std::int64_t top = divide_up(value, step) * step;
+  record(core, top - step + 1, top);
   return top * factor;
 }
 

@@ -26,7 +26,8 @@ class Facts {
   bool equal(const Size& a, const Size& b);
   bool divisible(const Size& size, std::int64_t divisor) { return equal(mod(size, divisor), 0); }
   /// The size class: an upper bound that is less than twice `size`, and exact for a constant.
-  std::int64_t ceiling(const Size& size);
+  /// Each of `finer` bits doubles the number of classes, and halves the slack.
+  std::int64_t ceiling(const Size& size, int finer = 0);
   /// The exact value, which every later call must then share.
   std::int64_t fix(const Size& size);
   /// Looks for divisions of a symbol in `size` that come out even.

@@ -272,8 +272,8 @@ class ReductionSkeleton {
     }
   }
 
-  std::int64_t staged_capacity() {
-    return l_.facts.ceiling(group_.axes.back().extent) * t_.slots * t_.row_rounds.offset();
+  std::int64_t staged_capacity() const {
+    return t_.staged_row * t_.slots * t_.row_rounds.offset();
   }
 
   void stage_loads() {

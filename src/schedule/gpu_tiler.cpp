@@ -45,15 +45,19 @@ void Tiler::count_packs() {
   kept_packs_ = Walk(group_, kept_, t_.along_rows ? Lanes{} : t_.lanes).packs();
   row_packs_ = Walk(group_, reduced_, t_.along_rows ? t_.lanes : Lanes{}).packs();
   in_flight_ = packs_in_flight(group_, t_.lanes.count, facts_);
-  if (row_packs_.is_constant() || !t_.along_rows) {
-    packs_ = facts_.ceiling(row_packs_);
+  if (row_packs_.is_constant() || !t_.along_rows || reduced_.size() > 1) {
+    packs_ = longest(row_packs_);
     return;
   }
   // By the class of the row's length, so that a window's extra pack does not start a new class.
-  const Shape extents = group_.extents(reduced_);
-  const int64_t inner =
-      divide_up(facts_.ceiling(extents.back()), t_.lanes.count) + (t_.lanes.fit == Lanes::Fit::window ? 1 : 0);
-  packs_ = facts_.ceiling(product(std::span(extents).first(extents.size() - 1))) * inner;
+  packs_ = divide_up(longest(group_.axes.back().extent), t_.lanes.count) + (t_.lanes.fit == Lanes::Fit::window ? 1 : 0);
+}
+
+/// What a held row reserves and does not use is lost, so a kernel that runs for long is built for a narrow class.
+int64_t Tiler::longest(const Size& length) {
+  const Size elements = product(group_.extents(first_integers(count(group_.axes))));
+  const bool is_large = !length.is_constant() && !facts_.less(elements, static_cast<int64_t>(device_.bytes_per_us * device_.launch_us));
+  return facts_.ceiling(length, is_large ? 2 : 0);
 }
 
 /// Spreads a row over up to `most_team` threads of each block, if their registers can take it.

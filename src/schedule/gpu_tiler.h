@@ -33,6 +33,7 @@ class Tiler {
 
   // gpu_tiler.cpp
   void count_packs();
+  std::int64_t longest(const Size& length);
   bool fits_registers(int most_team);
   bool fits_shared(int side_by_side, int most_cluster);
   void split_over_grid();

@@ -26,7 +26,7 @@ int64_t Tiler::typical_rows() {
 /// Short rows whose length spoils wide accesses are copied flat through shared memory.
 void Tiler::choose_staging() {
   if (reduced_.size() > 1 || kept_.empty() || group_.end || phases_.column_sums > 0) return;
-  const int64_t longest = facts_.ceiling(group_.axes.back().extent);
+  const int64_t longest = this->longest(group_.axes.back().extent);
   const Size dense = group_.dense_position();
   std::vector<Access> staged = major_;
   std::erase_if(staged, [&](const Access& access) {
@@ -47,6 +47,7 @@ void Tiler::choose_staging() {
   const int slots = std::max(kGranule / 2, device_.block_threads / 2 / team);  // so that every tile starts aligned
   if (slots * team > device_.most_block_threads || row_bytes * slots > device_.shared_bytes / 3) return;
   t_.staged = std::move(staged);
+  t_.staged_row = longest;
   t_.lanes = {};
   t_.hold = Hold::registers;
   t_.team = team;

@@ -26,6 +26,7 @@ struct GpuTiling {
   Size tiles = 1;              // sets of rows, each with its own blocks
   Size row_rounds = 1;         // rows that each slot works on in turn
   std::vector<Access> staged;  // accesses that go through a flat copy in shared memory
+  std::int64_t staged_row = 0;  // the most elements that such a row has
   int blocks_per_core = 0;
   bool is_feasible = true;
 
