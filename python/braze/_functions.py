@@ -1,6 +1,7 @@
 """braze's composites as functions of arrays. Each is one call of `braze.jit`, or part of its caller's trace."""
 
 import functools
+import inspect
 import operator
 import secrets
 from collections.abc import Callable
@@ -35,6 +36,7 @@ def composite(function: Callable[Parameters, Value]) -> Jitted[Parameters, Any]:
         with current().op(function.__name__.removeprefix("_")):
             return Array(function(*args, **kwargs))
 
+    traced.__signature__ = inspect.signature(function).replace(return_annotation=Any)  # type: ignore[attr-defined]
     return jit(traced)
 
 

@@ -1,6 +1,6 @@
 // A call of a `braze.jit` function: find the trace that suits the arguments, and run it. Python only traces.
 #include <algorithm>
-#include <bit>
+#include <cstring>
 
 #include "jit_arguments.h"
 
@@ -25,18 +25,23 @@ struct Trace {
         constants(nb::cast<std::vector<nb::object>>(traced.attr("constants"))),
         written(nb::cast<std::vector<int>>(traced.attr("written"))),
         pack(traced.attr("pack")) {
-    for (const nb::handle position : traced.attr("fixed_floats"))
-      fixed_floats.emplace_back(nb::cast<int>(position), bits(call.views.at(nb::cast<int>(position))));
+    for (const nb::handle position : traced.attr("fixed_scalars"))
+      fixed_scalars.emplace_back(nb::cast<int>(position), bits(call.views.at(nb::cast<int>(position))));
   }
 
-  static std::int64_t bits(const ArrayView& view) { return std::bit_cast<std::int64_t>(view.number); }
+  /// Of a Python float, or of a CPU array without axes.
+  static std::int64_t bits(const ArrayView& view) {
+    std::int64_t value = 0;
+    std::memcpy(&value, view.library != nullptr ? view.data : &view.number, bytes(view.dtype));
+    return value;
+  }
 
   bool suits(const JitArguments& call) const {
     const auto same = [](const nb::object& a, const nb::object& b) {
       return a.is(b) || (a.type().is(b.type()) && a.equal(b));
     };
     return structure == call.structure && guards.hold({call.symbols.data(), call.symbols.size()}) &&
-           std::ranges::all_of(fixed_floats,
+           std::ranges::all_of(fixed_scalars,
                                [&](const auto& fixed) { return bits(call.views[fixed.first]) == fixed.second; }) &&
            std::ranges::equal(settings, call.settings, same);
   }
@@ -44,7 +49,7 @@ struct Trace {
   decltype(JitArguments::structure) structure;
   decltype(JitArguments::settings) settings;
   Guards guards;
-  std::vector<std::pair<int, std::int64_t>> fixed_floats;
+  std::vector<std::pair<int, std::int64_t>> fixed_scalars;
   Function function;
   std::vector<nb::object> constants;
   std::vector<int> written;

@@ -14,6 +14,7 @@ from pathlib import Path
 import braze
 import numpy as np
 import pytest
+import scipy.special
 from jit_support import assert_same, check, random
 
 PROGRAMS = runpy.run_path(Path(__file__).parents[2] / "benchmarks/array_programs.py")["PROGRAMS"]
@@ -81,6 +82,19 @@ def test_numbers_that_change_need_no_new_trace_or_kernel():
         check(jitted, random(9), rate, step, kernels=1)
     assert (jitted.trace_count, braze.stats()["plans_compiled"]) == (1, compiled)
     check(jitted, random(9), 0.5, -3)
+
+
+def test_products_of_integers_do_not_wrap_around():
+    jitted = braze.jit(lambda x, n: x + n * n * n)
+    for n in (5, 2**30, -(2**40)):
+        check(jitted, random(9, dtype=float), n)
+
+
+def test_a_numpy_scalar_may_be_an_axis_or_a_flag():
+    jitted = braze.jit(lambda x, axis, flag, scale: x.sum(axis) * scale if flag else x)
+    for axis, flag, scale in [(0, True, 2), (0, True, 3), (1, True, 3), (1, False, 3)]:
+        check(jitted, random(5, 6), np.int8(axis), np.bool(flag), np.float32(scale))
+    assert jitted.trace_count == 3
 
 
 def test_numpy_on_sizes_alone_gives_python_a_value():
@@ -184,6 +198,7 @@ def test_writes_that_cannot_be_honoured_are_errors():
         (lambda x: x.nonzero(), "depends on the data"),
         (lambda x: x[x > 0], r"depends on the data.*np\.where"),
         (lambda x: np.asarray(x), r"Leave np\.asarray out"),
+        (lambda x: scipy.special.softmax(x), "cannot become a NumPy array"),
         (lambda x: np.exp(x, where=x > 0), "unexpected keyword argument 'where'"),
         (lambda x: np.add(x, 1, out=np.zeros(9)), r"np\.zeros_like"),
         (lambda x: braze.multivariate_normal(x[0], x[:1, None]), "the same seed"),
@@ -201,6 +216,7 @@ def test_bad_arguments_are_named():
         (np.zeros(2, complex), TypeError, "does not compute in complex128"),
         (np.ma.zeros(2), TypeError, "MaskedArray"),
         ({1, 2}, TypeError, "when a set changes"),
+        ([0.5] * 3000, ValueError, "at most 256 Python numbers, not 3000"),
         (loop, ValueError, "nested more than 32 deep"),
     ]:
         with pytest.raises(error, match=message):

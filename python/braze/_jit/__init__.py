@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
+import numpy as np
+
 from braze import _native as b
 from braze._jit import creation, elementwise, indexing, products, reductions, shapes  # noqa: F401  # they fill the table
 from braze._jit.array import Array
@@ -22,15 +24,18 @@ Result = TypeVar("Result")
 Filler = Callable[[Sequence[Any], Sequence[Any], Sequence[int]], Any]
 
 SUSPICIOUSLY_MANY_TRACES = 64
+MOST_NUMBERS = 256  # each is an argument of a kernel
 
 
 def bind(trace: Trace, arguments: Any, views: Sequence[b.ArrayView]) -> tuple[Any, dict[int, tuple[Array, b.Value]]]:
     """The arguments with arrays and numbers traced, and each array with its input, by position."""
+    if (numbers := sum(type(leaf) in (int, float) for leaf in leaves(arguments))) > MOST_NUMBERS:
+        raise ValueError(f"braze.jit takes at most {MOST_NUMBERS} Python numbers, not {numbers}: pass an array")
     pending = [(position, view, trace.add_input(view)) for position, view in enumerate(views)][::-1]
     arrays = {}
 
-    def fix(position: int, number: float) -> float:
-        trace.fixed_floats.add(position)
+    def fix(position: int, number: Any) -> Any:
+        trace.fixed_scalars.add(position)
         return number
 
     def stand_in(leaf: Any) -> Any:
@@ -48,8 +53,11 @@ def bind(trace: Trace, arguments: Any, views: Sequence[b.ArrayView]) -> tuple[An
             return Real(trace.on_device(value), functools.partial(fix, position, leaf))
         if view.dtype not in TO_NUMPY:
             raise TypeError(f"braze.jit does not compute in {view.dtype.name}")
-        arrays[position] = (Array(trace.on_device(value), is_argument=True), value)
-        return arrays[position][0]
+        array = Array(trace.on_device(value), is_argument=True)
+        if isinstance(leaf, np.generic):  # such as an axis that NumPy worked out
+            array.concrete = functools.partial(fix, position, leaf)
+        arrays[position] = (array, value)
+        return array
 
     return map_leaves(stand_in, arguments), arrays
 

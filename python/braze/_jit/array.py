@@ -139,6 +139,9 @@ class Array(Traced, NDArrayOperatorsMixin):
     def __index__(self) -> int:
         return operator.index(concrete(self))
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(concrete(self)) if digits is None else _call("round", self, digits)
+
     def item(self) -> Any:
         return concrete(self).item()
 
@@ -149,7 +152,7 @@ class Array(Traced, NDArrayOperatorsMixin):
         if self.concrete is None:
             refuse(
                 "a traced array cannot become a NumPy array, index one or be written into one",
-                "Leave np.asarray out, use np.stack, np.take or np.zeros_like, or pass the other array as an argument",
+                "Leave np.asarray out, use np.stack, .astype or np.zeros_like, or pass the other array as an argument",
             )
         return np.array(concrete(self), dtype)
 

@@ -256,7 +256,7 @@ def sinc(x: Any) -> Any:
 
 
 @implements("astype")
-def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
+def astype(x: Any, /, dtype: Any, order: str = "K", *, copy: bool = True, device: Any = None) -> Array:
     x = as_array(x)
     check_device(device)
     return x if not copy and x.dtype == np.dtype(dtype) else Array(value_in(x, dtype))

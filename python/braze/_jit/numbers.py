@@ -94,12 +94,18 @@ def _are_sizes(*operands: Any) -> bool:
     return all(isinstance(x, Integer) or (type(x) in (bool, int) and abs(x) < 2**62) for x in operands)
 
 
+def _is_exact_on_sizes(op: Operator, x: Any, y: Any) -> bool:
+    """Sizes have 64 bits, and divide only by what is positive."""
+    if op is operator.mul:
+        return all(-(2**31) < factor < 2**31 for factor in (x, y))
+    return op in (operator.add, operator.sub) or (op in (operator.floordiv, operator.mod) and y > 0)
+
+
 def arithmetic(op: Operator, x: Any, y: Any) -> Any:
     if not (is_weak(x) and is_weak(y)):
         return NotImplemented
     if isinstance(x, int) and isinstance(y, int) and op is not operator.truediv:
-        divides = op in (operator.floordiv, operator.mod)
-        if _are_sizes(x, y) and (op in (operator.add, operator.sub, operator.mul) or (divides and y > 0)):
+        if _are_sizes(x, y) and _is_exact_on_sizes(op, x, y):
             return from_size(op(to_size(x), to_size(y)))
     elif op in (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow):
         first, second = (to_value(v if isinstance(v, Number) else float(v), DType.f64) for v in (x, y))

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import site
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -27,15 +28,16 @@ class TraceError(TypeError):
     __module__ = "braze"
 
 
-def user_line() -> str:
+def user_line(skipped: tuple[str, ...] = NOT_THE_USERS) -> str:
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_filename.startswith(NOT_THE_USERS):
+    while frame is not None and frame.f_code.co_filename.startswith(skipped):
         frame = frame.f_back
     return "" if frame is None else f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
 
 
 def refuse(problem: str, way_out: str) -> NoReturn:
-    raise TraceError(f"{user_line()}: {problem}. {way_out}.")
+    line = user_line((*NOT_THE_USERS, *site.getsitepackages())) or user_line()
+    raise TraceError(f"{line}: {problem}. {way_out}.")
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -64,7 +66,7 @@ class Trace:
         self.guards = b.Guards(symbols)
         self.place = b.Place(-1 if leader is None else leader.gpu)
         self.constants: list[Any] = []
-        self.fixed_floats: set[int] = set()
+        self.fixed_scalars: set[int] = set()
         self.written: list[int] = []
         self.pack: Callable[..., Any] | None = None
         self._leader = None if leader is None else leader.object
