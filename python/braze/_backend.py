@@ -131,7 +131,7 @@ class Compiler:
             compiled: Callable[..., Any] = aot_module_simplified(
                 module,
                 example_inputs,
-                fw_compiler=lambda *graph: self.compile_forward(example_inputs, *graph),  # type: ignore[arg-type]
+                fw_compiler=lambda *graph: self.compile_forward(example_inputs, *graph),
                 bw_compiler=self.compile_backward,  # type: ignore[arg-type]
                 partition_fn=self.partition,
                 decompositions=decompositions()
