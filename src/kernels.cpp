@@ -7,6 +7,7 @@
 
 #include "base/containers.h"
 #include "base/counters.h"
+#include "base/errors.h"
 #include "codegen/codegen.h"
 #include "kernel/simulator.h"
 #include "runtime/cuda.h"
@@ -84,7 +85,13 @@ LaunchablePtr make_launchable(const Kernel& kernel, Place place, const Device& d
 
 Device device_at(Place place, const Options& options) {
   if (place.is_gpu()) return cuda::device(place.gpu);
-  return options.simulate.empty() ? host_cpu() : described_gpu(options.simulate);
+  if (!options.simulate.empty()) return described_gpu(options.simulate);
+  if (options.vectors.empty()) return host_cpu();
+  Device cpu = described_cpu(options.vectors);
+  const auto architecture = [](const Device& device) { return device.triple.substr(0, device.triple.find('-')); };
+  if (architecture(cpu) != architecture(host_cpu()) || cpu.vector_bytes > host_cpu().vector_bytes)
+    refuse("this CPU, {}, has no {}", host_cpu().name, options.vectors);
+  return cpu;
 }
 
 std::vector<LaunchablePtr> make_launchables(const std::vector<PlacedKernel>& kernels, const Options& options) {

@@ -12,6 +12,7 @@
 #include "base/counters.h"
 #include "base/errors.h"
 #include "compile.h"
+#include "kernels.h"
 #include "runtime/replay.h"
 #include "runtime/timing.h"
 
@@ -71,7 +72,7 @@ class Program::Plans {
 
   Plans(Graph source, Options options) : graph(std::move(source)), options_(std::move(options)) {
     verify(graph);
-    if (!options_.simulate.empty()) described_gpu(options_.simulate);
+    device_at({}, options_);  // refuses an unknown one
     if (graph.signature.mutations.empty()) return;
     is_written = map(graph.inputs(), [&](NodeId id) {
       return std::ranges::count(graph.signature.mutations, id, &Mutation::input) > 0;

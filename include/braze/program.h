@@ -11,6 +11,8 @@ namespace braze {
 struct Options {
   /// "h100", "a100", "t4" or "tiny": runs CPU tensors through that GPU's schedules, in the simulator.
   std::string simulate{};
+  /// "avx512", "avx2" or "neon": CPU kernels use these vectors, which this CPU must have, and not its widest.
+  std::string vectors{};
   /// Keeps the NaN check of every max and min, even where no output can tell. For comparisons.
   bool keep_nan_checks = false;
   /// Gets what each stage of a compilation made, and how long it took.

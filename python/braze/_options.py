@@ -6,6 +6,8 @@ from typing import Any
 
 from braze import _native
 
+NAMES = "simulate", "vectors", "dump", "keep_nan_checks"
+
 
 def print_stage(stage: str, text: str, milliseconds: float) -> None:
     print(f"== {stage}, {milliseconds:.1f} ms\n{text}", file=sys.stderr)
@@ -13,15 +15,14 @@ def print_stage(stage: str, text: str, milliseconds: float) -> None:
 
 def parse_options(options: Mapping[str, Any] | None) -> _native.Options:
     given = dict(options or {})
-    simulate, dump = given.pop("simulate", None), given.pop("dump", False)
-    keep_nan_checks = given.pop("keep_nan_checks", False)
-    if given:
-        raise ValueError(f"braze has no option {next(iter(given))!r}: it has 'simulate', 'dump' and 'keep_nan_checks'")
-    if not isinstance(simulate, str | None):
-        raise TypeError(f"the option 'simulate' takes the name of a GPU, not {simulate!r}")
+    if unknown := [name for name in given if name not in NAMES]:
+        raise ValueError(f"braze has no option {unknown[0]!r}: it has {', '.join(map(repr, NAMES))}")
     parsed = _native.Options()
-    parsed.simulate = simulate or ""
-    parsed.keep_nan_checks = bool(keep_nan_checks)
-    if dump:
+    for name, meaning in (("simulate", "a GPU"), ("vectors", "an instruction set")):
+        if not isinstance(given.get(name), str | None):
+            raise TypeError(f"the option {name!r} takes the name of {meaning}, not {given[name]!r}")
+        setattr(parsed, name, given.get(name) or "")
+    parsed.keep_nan_checks = bool(given.get("keep_nan_checks"))
+    if dump := given.get("dump"):
         parsed.dump = dump if callable(dump) else print_stage
     return parsed

@@ -141,8 +141,8 @@ def partition(make_runner: MakeRunner, joint: GraphModule, num_fwd_outputs: int)
         return [traced(item) if isinstance(item, Node) else item for item in items]
 
     # AOTAutograd only counts the saved tensors, so they need no real shapes.
-    with torch._subclasses.fake_tensor.unset_fake_temporarily():
-        stand_ins = [torch.empty(0, device="meta")] * saved
+    with torch._guards.detect_fake_mode(examples(placeholders)):
+        stand_ins = [torch.empty(0)] * saved
     carried = [(f"saved_{i}", example) for i, example in enumerate([*symbols, *stand_ins])]
     return (
         shell(

@@ -321,6 +321,7 @@ void bind_torch(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def(nb::init())
       .def_rw("simulate", &Options::simulate)
+      .def_rw("vectors", &Options::vectors)
       .def_rw("keep_nan_checks", &Options::keep_nan_checks)
       .def_rw("dump", &Options::dump);
   nb::class_<Runner>(module, "Runner")

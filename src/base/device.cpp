@@ -39,10 +39,18 @@ Device describe_cpu(std::string triple, std::string processor, std::string featu
   };
   if (has("avx2")) cpu.vector_bytes = 32;
   if (has("avx512bw")) cpu.vector_bytes = 64;
+  cpu.narrows_to_bfloat16 = has("avx512bf16");
   cpu.triple = std::move(triple);
   cpu.processor = std::move(processor);
   cpu.features = std::move(features);
   return cpu;
+}
+
+Device described_cpu(std::string_view name) {
+  if (name == "avx512") return describe_cpu("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx2,+avx512bw");
+  if (name == "avx2") return describe_cpu("x86_64-unknown-linux-gnu", "x86-64-v3", "+avx2");
+  if (name != "neon") refuse("unknown vectors '{}': expected avx512, avx2 or neon", name);
+  return describe_cpu("aarch64-unknown-linux-gnu", "generic", "+neon");
 }
 
 Device described_gpu(std::string_view name) {

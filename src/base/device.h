@@ -24,7 +24,8 @@ struct Device {
   // A CPU
   std::string triple, processor, features;  // as LLVM spells them
   int vector_bytes = kGranule;
-  std::int64_t task_bytes = 0;  // the least work worth another thread
+  bool narrows_to_bfloat16 = false;  // in one instruction, which flushes subnormals
+  std::int64_t task_bytes = 0;       // the least work worth another thread
 
   // A GPU
   int capability = 0;     // 90 for sm_90
@@ -36,6 +37,7 @@ struct Device {
   int most_cluster = 1;
   bool overlaps_launches = false;  // a kernel may start early, and wait on the chip for the one before it
 
+  bool has_avx512() const { return vector_bytes == 64; }
   bool has_warp_extremes() const { return capability >= 80; }
   /// Whether add, multiply, max and the like exist in this 16-bit type.
   bool computes_in(DType dtype) const { return is_gpu && (dtype == DType::f16 ? capability >= 80 : capability >= 90); }
@@ -46,6 +48,9 @@ Device describe_gpu(std::string name, int capability, int cores, int core_thread
                     std::int64_t cache_bytes, double bytes_per_us);
 /// A CPU whose vectors are as wide as its `features` allow.
 Device describe_cpu(std::string triple, std::string processor, std::string features);
+/// "avx512", "avx2" or "neon": the least processor that has those vectors.
+Device described_cpu(std::string_view name);
+
 /// "h100", "a100", "t4", or "tiny", whose low thresholds send small tensors down every path.
 Device described_gpu(std::string_view name);
 

@@ -1,9 +1,10 @@
 #include "base/facts.h"
-#include "base/integers.h"
 
 #include <bit>
 #include <limits>
 #include <numeric>
+
+#include "base/integers.h"
 
 namespace braze {
 namespace {

@@ -1,6 +1,7 @@
 #include "codegen/emitter.h"
 
 #include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 
 #include "base/containers.h"
@@ -42,12 +43,13 @@ Emitter::Value Emitter::from_memory(Value value, DType dtype) {
   return dtype == DType::boolean ? ir_.CreateIsNotNull(value) : value;
 }
 
-Emitter::Value Emitter::when(Value condition, const std::function<Value()>& body) {
+Emitter::Value Emitter::when(Value condition, const std::function<Value()>& body, Value usual) {
   if (condition == nullptr) return body();
   llvm::BasicBlock* before = ir_.GetInsertBlock();
   llvm::BasicBlock* inside = new_block();
   llvm::BasicBlock* after = new_block();
-  ir_.CreateCondBr(condition, inside, after);
+  ir_.CreateCondBr(condition, inside, after,
+                   usual == nullptr ? nullptr : llvm::MDBuilder(ir_.getContext()).createUnlikelyBranchWeights());
   ir_.SetInsertPoint(inside);
   Value value = body();
   inside = ir_.GetInsertBlock();
@@ -56,7 +58,7 @@ Emitter::Value Emitter::when(Value condition, const std::function<Value()>& body
   if (value == nullptr || value->getType()->isVoidTy()) return nullptr;
   llvm::PHINode* result = ir_.CreatePHI(value->getType(), 2);
   result->addIncoming(value, inside);
-  result->addIncoming(llvm::Constant::getNullValue(value->getType()), before);
+  result->addIncoming(usual != nullptr ? usual : llvm::Constant::getNullValue(value->getType()), before);
   return result;
 }
 
@@ -67,7 +69,9 @@ Emitter::Value Emitter::call(const std::string& name, llvm::Type* result, llvm::
 
 Emitter::Value Emitter::stack_slot(llvm::Type* type, std::int64_t elements) {
   llvm::BasicBlock& entry = ir_.GetInsertBlock()->getParent()->getEntryBlock();
-  return llvm::IRBuilder<>(&entry, entry.begin()).CreateAlloca(type, ir_.getInt64(elements));
+  llvm::AllocaInst* slot = llvm::IRBuilder<>(&entry, entry.begin()).CreateAlloca(type, ir_.getInt64(elements));
+  if (elements > 1) slot->setAlignment(llvm::Align(device_.vector_bytes));
+  return slot;
 }
 
 Emitter::Value Emitter::open_loop(Value begin, Value end) {

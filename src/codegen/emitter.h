@@ -43,8 +43,8 @@ class Emitter {
   Value build(int lanes, const std::function<Value(int)>& make);
   Value to_memory(Value value);
   Value from_memory(Value value, DType dtype);
-  /// Emits `body` under a condition, which may be null. Its value is zero where the condition fails.
-  Value when(Value condition, const std::function<Value()>& body);
+  /// Emits `body` under a condition, which may be null. Where that fails its value is `usual`, or else zero.
+  Value when(Value condition, const std::function<Value()>& body, Value usual = nullptr);
   Value call(const std::string& name, llvm::Type* result, llvm::ArrayRef<Value> arguments);
   llvm::BasicBlock* new_block() {
     return llvm::BasicBlock::Create(ir_.getContext(), "", ir_.GetInsertBlock()->getParent());

@@ -1,15 +1,17 @@
 #include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
-
-#include <numbers>
 
 #include "base/containers.h"
 #include "base/errors.h"
 #include "codegen/codegen.h"
 #include "codegen/emitter.h"
+#include "codegen/host_math.h"
 
 namespace braze {
 namespace {
+
+constexpr int kSecondCache = 2;  // as a prefetch's locality
 
 class HostEmitter final : public Emitter {
  public:
@@ -53,7 +55,11 @@ class HostEmitter final : public Emitter {
       case Code::thread_id: return ir_.getInt32(0);
       case Code::block_id: return block_;
       case Code::load:
-      case Code::store: return when(operands[kGuard], [&] { return access(instruction, operands); });
+      case Code::store: return when(operands[kGuard], [&] { return masked_access(instruction, operands); });
+      case Code::prefetch:
+        return ir_.CreateIntrinsic(
+            llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
+            {address(instruction, operands[kIndex]), ir_.getInt32(0), ir_.getInt32(kSecondCache), ir_.getInt32(1)});
       case Code::barrier: return nullptr;
       case Code::ticket:  // the counters of a CPU launch are fresh, so they need not return to 0
         return ir_.CreateAtomicRMW(llvm::AtomicRMWInst::Add,
@@ -69,16 +75,30 @@ class HostEmitter final : public Emitter {
     }
   }
 
-  Value access(const Instruction& instruction, const Values& operands) {
+  Value address(const Instruction& instruction, Value index) {
+    llvm::Type* element = stored_type(instruction.type.dtype, 1);
+    return ir_.CreateGEP(element, ir_.CreateConstGEP1_64(element, bases_[instruction.memory], instruction.immediate),
+                         index);
+  }
+
+  /// Before AVX-512 a masked access may go lane by lane, so whole vectors get a path of their own.
+  Value masked_access(const Instruction& instruction, const Values& operands) {
+    Value mask = operands[kMask];
+    if (mask == nullptr || device_.has_avx512() || llvm::isa<llvm::Constant>(mask))
+      return access(instruction, operands, mask);
+    Value is_whole = ir_.CreateAndReduce(mask);
+    Value whole = when(is_whole, [&] { return access(instruction, operands, nullptr); });
+    return when(ir_.CreateNot(is_whole), [&] { return access(instruction, operands, mask); }, whole);
+  }
+
+  Value access(const Instruction& instruction, const Values& operands, Value mask) {
     const auto [dtype, lanes] = instruction.type;
     llvm::Type* type = stored_type(dtype, lanes);
     const llvm::Align alignment(1);
-    Value base = ir_.CreateConstGEP1_64(type->getScalarType(), bases_[instruction.memory], instruction.immediate);
-    Value at = ir_.CreateGEP(type->getScalarType(), base, operands[kIndex]);
-    Value mask = operands[kMask];
+    Value at = address(instruction, operands[kIndex]);
     const bool gathers = lanes_of(at) > 1;
     if (instruction.code == Code::store) {
-      Value value = to_memory(operands[kStored]);
+      Value value = to_memory(narrowed_for_store(operands[kStored]));
       if (gathers) return ir_.CreateMaskedScatter(value, at, alignment, mask);
       return mask != nullptr ? static_cast<Value>(ir_.CreateMaskedStore(value, at, alignment, mask))
                              : ir_.CreateAlignedStore(value, at, alignment);
@@ -90,9 +110,28 @@ class HostEmitter final : public Emitter {
                        dtype);
   }
 
+  Value narrow_to_bfloat16(Value value) override {
+    Value narrow = Emitter::narrow_to_bfloat16(value);
+    unrounded_[narrow] = value;
+    return narrow;
+  }
+
+  /// The processor's own conversion, unless a lane is subnormal. It gains nothing for a value that is widened again.
+  Value narrowed_for_store(Value narrow) {
+    constexpr int kLanes = 16;
+    constexpr int kSubnormalClass = 0x20;
+    Value wide = unrounded_.lookup(narrow);
+    if (wide == nullptr || !device_.narrows_to_bfloat16 || lanes_of(wide) != kLanes) return narrow;
+    Value is_flushed = ir_.CreateOrReduce(
+        ir_.CreateIntrinsic(llvm::Intrinsic::x86_avx512_fpclass_ps_512, {wide, ir_.getInt32(kSubnormalClass)}));
+    Value quick = ir_.CreateBitCast(ir_.CreateIntrinsic(llvm::Intrinsic::x86_avx512bf16_cvtneps2bf16_512, {wide}),
+                                    narrow->getType());
+    return when(is_flushed, [&] { return Emitter::narrow_to_bfloat16(wide); }, quick);
+  }
+
   Value math(ScalarOp op, DType dtype, const Values& operands) override {
+    if (Value inlined = dtype == DType::f32 ? inline_math(ir_, device_, op, operands[0]) : nullptr) return inlined;
     if (op == ScalarOp::quick_exp) op = ScalarOp::exp;
-    if (op == ScalarOp::exp && dtype == DType::f32) return inline_exp(operands[0]);
     if (info(op).sleef_accuracy.empty()) return nullptr;
     // SLEEF has each function for scalars and for whole registers.
     const int lanes = lanes_of(operands[0]);
@@ -116,40 +155,9 @@ class HostEmitter final : public Emitter {
                                    first_integers(lanes));
   }
 
-  /// exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, by its Taylor series. A call would spill every vector register.
-  Value inline_exp(Value x) {
-    constexpr double kLowest = -104;  // below this the result is 0, and above the next infinite
-    constexpr double kHighest = 89;
-    constexpr double kRounder = 0x1.8p23;  // adding it leaves the nearest integer in the low bits
-    constexpr auto kLn2High = static_cast<float>(std::numbers::ln2);
-    constexpr int kDegree = 7;
-    llvm::Type* type = x->getType();
-    llvm::Type* integers = shaped(ir_.getInt32Ty(), x);
-    const auto real = [&](double value) { return llvm::ConstantFP::get(type, value); };
-    const auto fma = [&](Value a, Value b, Value c) {
-      return ir_.CreateIntrinsic(type, llvm::Intrinsic::fma, {a, b, c});
-    };
-    // Tiny inputs take the path of 0, since arithmetic that underflows is slow on some processors.
-    Value vanishes = ir_.CreateFCmpOLT(x, real(kLowest));
-    x = ir_.CreateSelect(vanishes, real(0), ir_.CreateSelect(ir_.CreateFCmpOLT(real(kHighest), x), real(kHighest), x));
-    Value shifted = fma(x, real(std::numbers::log2e), real(kRounder));
-    Value n = ir_.CreateFSub(shifted, real(kRounder));
-    Value r = fma(n, real(kLn2High - std::numbers::ln2), fma(n, real(-kLn2High), x));
-    double coefficient = 1 / std::tgamma(kDegree + 1);
-    Value series = real(coefficient);
-    for (int power = kDegree; power > 0; --power) series = fma(series, r, real(coefficient *= power));
-    // Two factors, since 2^n alone may be out of range.
-    Value exponent = ir_.CreateSub(ir_.CreateBitCast(shifted, integers), ir_.CreateBitCast(real(kRounder), integers));
-    Value half = ir_.CreateAShr(exponent, 1);
-    const auto two_to = [&](Value power) {
-      return ir_.CreateBitCast(ir_.CreateShl(ir_.CreateAdd(power, llvm::ConstantInt::get(integers, 127)), 23), type);
-    };
-    return ir_.CreateSelect(
-        vanishes, real(0), ir_.CreateFMul(ir_.CreateFMul(series, two_to(half)), two_to(ir_.CreateSub(exponent, half))));
-  }
-
   Value arguments_ = nullptr;
   Value block_ = nullptr;
+  llvm::DenseMap<Value, Value> unrounded_;
   std::vector<Value> bases_, scalars_;
 };
 

@@ -1,6 +1,7 @@
 // The cost model that fusion consults: bytes over bandwidth, plus launches.
 #include <limits>
 
+#include "schedule/cpu_tiling.h"
 #include "schedule/gpu_tiling.h"
 #include "schedule/skeletons.h"
 
@@ -23,7 +24,7 @@ constexpr double kRereadPenalty = 1.2;
 
 double traffic(const Group& group, const Device& device, Facts& facts) {
   const int inner = count(group.axes) - 1;
-  const bool can_transpose = device.is_gpu && group.axes_where(true).empty();
+  const bool can_transpose = group.axes_where(true).empty();
   std::map<std::pair<BufferId, bool>, double> moved;
   for (const Access& access : accesses(group)) {
     double bytes = footprint(group, access, facts);
@@ -53,14 +54,17 @@ double estimate_time(const Group& group, const Device& device, Facts& facts) {
   double bytes = traffic(group, device, facts);
   double launches = group.reduces_across() ? 2 : 1;
   double busy_share = 1;
-  const Phases phases = group.has(Term::Kind::reduce) ? make_phases(group, device.is_gpu) : Phases{};
+  const bool reduces = group.has(Term::Kind::reduce);
+  const CpuTiling on_cpu = reduces && !device.is_gpu ? choose_cpu_tiling(group, device, facts) : CpuTiling{};
+  if (!on_cpu.is_feasible) return kNever;
+  const Phases phases = reduces && device.is_gpu ? make_phases(group, true) : on_cpu.phases;
   if (phases.sweeps.size() > 1 || phases.column_sums > 0) {
     // Such a kernel cannot split its rows freely, and may have to read them again.
     auto blocks = static_cast<double>(facts.ceiling(product(group.extents(group.axes_where(false)))));
     const auto row_elements = static_cast<double>(facts.ceiling(product(group.extents(group.axes_where(true)))));
     const double row_bytes = phases.held_bytes * row_elements;
     const double held = blocks * row_bytes;
-    bool reads_again = row_bytes > static_cast<double>(device.cache_bytes);
+    bool reads_again = on_cpu.reads_again;
     if (device.is_gpu) {
       const GpuTiling tiling = choose_tiling(with_known_alignment(group, facts), device, facts);
       if (!tiling.is_feasible) return kNever;
@@ -72,7 +76,7 @@ double estimate_time(const Group& group, const Device& device, Facts& facts) {
       if (phases.column_sums > 0 && is_crowded) bytes *= kCrowdedPenalty;
     }
     if (reads_again) bytes += kRereadPenalty * held * (count(phases.sweeps) - 1);
-    if (reads_scraps(group, facts)) bytes *= kScrapPenalty;
+    if (reads_scraps(group, facts)) bytes *= device.is_gpu ? kScrapPenalty : kScatteredPenalty;
     busy_share = std::min(1.0, blocks * kCoreBurst / device.cores);
   }
   return launches * device.launch_us + bytes / (device.bytes_per_us * busy_share);

@@ -1,7 +1,6 @@
 // The CPU's skeleton: a block is one thread that runs real loops over the reduced axes.
-#include <fmt/format.h>
-
 #include "base/integers.h"
+#include "schedule/cpu_transposes.h"
 #include "schedule/skeletons.h"
 #include "schedule/sweeps.h"
 #include "schedule/walk.h"
@@ -9,14 +8,11 @@
 namespace braze {
 namespace {
 
-/// Vectors in one step of a loop, so that their dependency chains overlap.
-constexpr int kVectorsAtOnce = 4;
-/// Terms that one step may have once it is unrolled. A longer body has enough independent work.
-constexpr int kMostUnrolledTerms = 96;
-
-int native_lanes(const Group& group, const Device& device) {
-  return device.vector_bytes / (std::ranges::count(group.terms, DType::f64, &Term::dtype) > 0 ? 8 : 4);
-}
+/// A block that sums columns takes at least this many rows, to outweigh its partial sums.
+constexpr int kLeastSummedRows = 16;
+constexpr int kCacheLine = 64;
+/// How far ahead of its loads a kernel asks for memory. The hardware's own prefetcher stops at each small page.
+constexpr int kPrefetchedBytes = 4096;
 
 class CpuSkeleton {
  public:
@@ -24,88 +20,112 @@ class CpuSkeleton {
       : l_(l),
         b_(l.b),
         group_(l.group),
-        phases_(make_phases(l.group, false)),
+        t_(choose_cpu_tiling(l.group, l.device, l.facts)),
+        phases_(t_.phases),
         kept_(group_.axes_where(false)),
-        reduced_(group_.axes_where(true)) {
-    choose_lanes();
-    choose_parts();
-  }
+        reduced_(group_.axes_where(true)),
+        major_(major_accesses(group_, l.facts)),
+        rows_(group_, kept_, t_.along_rows ? Lanes{} : Lanes{t_.lanes}) {}
 
   Launch build(ColumnPartials& partials) {
-    const Walk rows(group_, kept_,
-                    along_rows_ ? Lanes{} : Lanes{lanes_, reduced_.empty() ? Lanes::Fit::flat : Lanes::Fit::along});
     const bool sums_columns = phases_.column_sums > 0;
-    const Size rows_each = sums_columns ? max(ceil_div(rows.packs(), 2 * l_.device.cores), kLeastSummedRows) : 1;
-    tiles_ = ceil_div(rows.packs(), rows_each);
+    rows_each_ = sums_columns ? max(ceil_div(rows_.packs(), 2 * l_.device.cores), kLeastSummedRows) : t_.strip;
+    tiles_ = ceil_div(rows_.packs(), rows_each_);
     // Column tiles of one part are neighbours in memory, and so are the parts of one row.
-    const std::vector<Size> digits = along_rows_ ? unflatten(l_.block(tiles_ * parts_), Shape{tiles_, parts_})
-                                                 : unflatten(l_.block(tiles_ * parts_), Shape{parts_, tiles_});
+    const std::vector<Size> digits =
+        unflatten(l_.block(tiles_ * parts_), along_rows_ ? Shape{tiles_, parts_} : Shape{parts_, tiles_});
     tile_ = l_.bind(l_.emit(digits[along_rows_ ? 0 : 1]), tiles_);
     part_ = l_.bind(l_.emit(digits[along_rows_ ? 1 : 0]), parts_);
     if (sums_columns) start_column_sums(partials);
-    l_.loop(sums_columns ? min(rows.packs() - tile_ * rows_each, rows_each) : 1, rows_each, [&](const Size& round) {
-      Pack row = origin_of(group_);
-      rows.enter(row, sums_columns ? l_.bind(l_.emit(tile_ * rows_each + round), rows.packs()) : tile_);
-      run_row(row);
-    });
-    const bool is_pointwise = !group_.has(Term::Kind::reduce) && !group_.has(Term::Kind::scan);
-    Launch launch =
-        l_.finish(tiles_ * parts_, fmt::format("{}, {} x {} elements at a time{}",
-                                               is_pointwise ? "pointwise" : (along_rows_ ? "rows" : "columns"), unroll_,
-                                               lanes_, sums_columns ? ", with column sums" : ""));
-    launch.blocks_per_task = sums_columns ? 1 : std::max<std::int64_t>(1, l_.device.task_bytes / block_bytes_);
+    if (t_.strip > 1) run_strip();
+    else each_row([&](Pack& row, const Size&) { run_row(row); });
+    Launch launch = l_.finish(tiles_ * parts_, describe(t_, group_));
+    launch.blocks_per_task =
+        std::max<std::int64_t>(1, l_.device.task_bytes / (t_.block_bytes * (sums_columns ? kLeastSummedRows : 1)));
     return launch;
   }
 
  private:
-  static constexpr int kLeastSummedRows = 16;
-  static constexpr int kMostStrips = 8;
-
-  std::int64_t most(const std::vector<int>& axes) { return l_.facts.ceiling(product(group_.extents(axes))); }
-
-  void choose_lanes() {
-    const int native = native_lanes(group_, l_.device);
-    unroll_ = std::clamp(power_below(kMostUnrolledTerms / count(group_.terms)), 1, kVectorsAtOnce);
-    along_rows_ = !group_.axes.empty() && group_.axes.back().reduced;
-    // Rows that would leave most lanes idle are taken several at a time instead.
-    if (along_rows_ && !kept_.empty() && phases_.column_sums == 0 && most({reduced_.back()}) <= native / 4)
-      along_rows_ = false;
-    const std::int64_t extent =
-        along_rows_ ? most({reduced_.back()}) : most(reduced_.empty() ? kept_ : std::vector{kept_.back()});
-    const bool is_consecutive = !along_rows_ && (reduced_.empty() || !group_.axes.back().reduced);
-    lanes_ = std::min(power_above(extent), native * (is_consecutive && !reduced_.empty() ? unroll_ : 1));
-    // A strip should take whole rows, if they are not much wider, so that memory is read in one run.
-    if (is_consecutive && !reduced_.empty() && extent <= 2 * lanes_) lanes_ = power_above(extent);
-    if (find_scan(group_)) unroll_ = 1;
-    else if (!along_rows_) unroll_ = std::min(unroll_, 2);
+  /// The block's rows, or packs of columns, each with its place among all of them.
+  void each_row(const std::function<void(Pack&, const Size&)>& body) {
+    const Size left = rows_each_ == 1 ? 1 : min(rows_.packs() - tile_ * rows_each_, rows_each_);
+    l_.loop(left, rows_each_, [&](const Size& round) {
+      const Size number = l_.bind(l_.emit(tile_ * rows_each_ + round), rows_.packs());
+      Pack row = origin_of(group_);
+      rows_.enter(row, number);
+      body(row, number * row.lanes + lane_of(row.lanes));
+    });
   }
 
-  /// Cuts the outermost reduced axis into parts of about one task. The cut depends on sizes alone.
-  void choose_parts() {
-    int point_bytes = 0;
-    for (const Access& access : major_accesses(group_, l_.facts)) point_bytes += bytes(access.dtype);
-    const std::int64_t row_bytes = point_bytes * (along_rows_ ? 1LL : lanes_);
-    block_bytes_ = row_bytes * most(reduced_);
-    if (reduced_.empty() || phases_.sweeps.size() > 1 || phases_.column_sums > 0 || find_scan(group_)) return;
-    const bool has_enough_rows = along_rows_ && !phases_.sweeps[0].reductions.empty() &&
-                                 !l_.facts.less(product(group_.extents(kept_)), 2 * l_.device.cores);
-    if (has_enough_rows) return;
-    const std::int64_t step =
-        reduced_.size() == 1 ? static_cast<std::int64_t>(unroll_) * (along_rows_ ? lanes_ : 1) : 1;
-    const std::int64_t slice_bytes = row_bytes * most({reduced_.begin() + 1, reduced_.end()});
-    // A column tile is a narrow strip, whose pages and cache lines are best shared with the next tile soon.
-    const std::int64_t strips =
-        along_rows_ ? 1 : std::min<std::int64_t>(divide_up(most({kept_.back()}), lanes_), kMostStrips);
-    const std::int64_t part_bytes = l_.device.task_bytes / strips;
-    const std::int64_t length = std::max<std::int64_t>(1, part_bytes / slice_bytes / step) * step;
-    const Size extent = group_.axes[reduced_[0]].extent;
-    if (!l_.facts.less(2 * length, extent)) return;
-    part_length_ = length;
-    parts_ = ceil_div(extent, length);
-    block_bytes_ = length * slice_bytes;
+  /// Wide columns are read a few whole rows at a time, and not down one strip after another.
+  void run_strip() {
+    const Sweep& sweep = phases_.sweeps[0];
+    StateTable table(l_, sweep.reductions, parts_, rows_.packs() * lanes_, Memory::Use::exchanged);
+    each_row([&](Pack&, const Size& column) {
+      table.write(initial_states(l_, sweep.reductions, lanes_), part_, column, {}, lanes_);
+    });
+    nest({}, origin_of(group_), 0, [&](std::span<Pack> places, const States&) {
+      each_row([&](Pack& row, const Size& column) {
+        prepare_row(l_, sweep, row);
+        std::vector<Pack> packs = map(places, [&](const Pack& place) {
+          Pack pack = within(row);
+          for (const int axis : reduced_) pack.at[axis] = place.at[axis];
+          return pack;
+        });
+        for (const Pack& pack : packs) prefetch(pack, reduced_.back(), unroll_, 0);
+        table.write(run_batch(l_, sweep, packs, table.read(part_, column, {}, lanes_), false), part_, column, {},
+                    lanes_);
+      });
+      return States{};
+    });
+    finish_across_parts(table, [&](const auto& body) { each_row(body); });
+  }
+
+  /// Pack number `index` of a batch asks for what lies `distance` further along an axis, if it starts a cache line.
+  void prefetch(Pack pack, int axis, std::int64_t distance, int index) {
+    pack.at[axis] = pack.at[axis] + distance;
+    for (const Access& access : major_) {
+      if (access.is_store || !lookups_in(access.address).empty() || !depends_on(access.address, axis)) continue;
+      if (index * lanes_ * bytes(access.dtype) % kCacheLine == 0)
+        l_.prefetch(l_.memory_of(access.buffer), pack.place(access.address), {});
+    }
+  }
+
+  void prefetch_short_rows(const Pack& rows) {
+    std::vector<BufferId> asked;
+    for (const Access& access : major_) {
+      const std::optional<Size> pitch = stride_of(access.address, kept_.back());
+      if (access.is_store || !pitch || !pitch->is_constant() || !lookups_in(access.address).empty() ||
+          contains(asked, access.buffer))
+        continue;
+      asked.push_back(access.buffer);
+      const int element = bytes(access.dtype);
+      for (std::int64_t ahead = 0; ahead < std::min<std::int64_t>(pitch->offset() * lanes_ * element, kPrefetchedBytes);
+           ahead += kCacheLine)
+        l_.prefetch(l_.memory_of(access.buffer), rows.place(access.address) + (kPrefetchedBytes + ahead) / element, {});
+    }
+  }
+
+  /// A first sweep keeps ahead of itself. The second has its data at hand, and fetches the next row's.
+  void prefetch_along_rows(const Sweep& sweep, std::span<Pack> packs) {
+    const std::int64_t run_bytes = l_.facts.ceiling(group_.axes.back().extent) * bytes(major_[0].dtype);
+    int axis = reduced_.back();
+    std::int64_t distance = kPrefetchedBytes / bytes(major_[0].dtype);
+    const bool fetches_next_row =
+        phases_.sweeps.size() > 1 && !kept_.empty() && t_.block_bytes <= l_.device.cache_bytes;
+    if (&sweep != &phases_.sweeps[fetches_next_row ? 1 : 0]) return;
+    if (fetches_next_row) axis = kept_.back(), distance = divide_up(kPrefetchedBytes, t_.block_bytes);
+    else if (axis > 0 && run_bytes < 4 * kPrefetchedBytes) {
+      axis = reduced_.size() > 1 ? reduced_[reduced_.size() - 2] : axis - 1;
+      distance = divide_up(kPrefetchedBytes, run_bytes);
+    }
+    for (int i = 0; i < count(packs); ++i) prefetch(packs[i], axis, distance, i);
   }
 
   void run_row(Pack& row) {
+    std::optional<ShortRows> staging;
+    if (!along_rows_ && !reduced_.empty() && group_.axes.back().reduced) prefetch_short_rows(row);
+    if (!t_.staged.empty()) staging.emplace(l_, t_, row);
     for (const Sweep& sweep : phases_.sweeps) {
       if (reduced_.empty()) {
         run_batch(l_, sweep, {&row, 1}, {}, false);
@@ -122,9 +142,15 @@ class CpuSkeleton {
       if (along_rows_)
         states = merge_each(b_, sweep.reductions, {states},
                             [&](ScalarOp op, Reg value) { return b_.fold_lanes(op, b_.splat(value, lanes_)); });
-      if (parts_ != 1 && !sweep.reductions.empty()) return finish_across_parts(sweep.reductions, states, row);
+      if (parts_ != 1 && !sweep.reductions.empty()) {
+        const Size column = tile_ * row.lanes + lane_of(row.lanes);
+        StateTable table(l_, sweep.reductions, parts_, tiles_ * row.lanes, Memory::Use::exchanged);
+        table.write(states, part_, column, {}, row.lanes);
+        return finish_across_parts(table, [&](const auto& body) { body(row, column); });
+      }
       finish_reductions(l_, sweep.reductions, states, row);
     }
+    if (staging) staging->flush();
     store_row_results(l_, phases_, row);
   }
 
@@ -135,8 +161,8 @@ class CpuSkeleton {
     const int axis = reduced_[depth];
     const bool is_cut = depth == 0 && parts_ != 1;
     const Size extent = group_.axes[axis].extent;
-    const Size start = is_cut ? part_ * part_length_ : 0;
-    const Size limit = is_cut ? Size(part_length_) : extent;
+    const Size start = is_cut ? part_ * t_.part_length : 0;
+    const Size limit = is_cut ? Size(t_.part_length) : extent;
     const Size length = is_cut ? min(extent - start, limit) : extent;
     const auto at = [&](const Size& position) {
       Pack pack = outer;
@@ -179,6 +205,8 @@ class CpuSkeleton {
       b_.set(carry_, along_rows_ ? b_.lanes_of(result, lanes_ - 1, 1) : result);
       packs[0].values[*id] = result;
     }
+    if (along_rows_) prefetch_along_rows(sweep, packs);
+    hold(sweep, packs);
     const States states = run_batch(l_, sweep, packs, carried, false);
     for (const TermId id : sweep.column_sums) {
       for (Pack& pack : packs) {
@@ -188,6 +216,18 @@ class CpuSkeleton {
       }
     }
     return states;
+  }
+
+  void hold(const Sweep& sweep, std::span<Pack> packs) {
+    const auto number = &sweep - phases_.sweeps.data();
+    for (const auto& [id, maker] : t_.held) {
+      if (!held_.contains(id)) held_[id] = l_.shared(group_.terms[id].dtype, t_.held_elements);
+      for (Pack& pack : packs) {
+        const Size place = along_rows_ ? pack.at[reduced_[0]] : pack.at[reduced_[0]] * lanes_ + lane_of(lanes_);
+        if (number == maker) l_.store(held_[id], place, {}, b_.splat(l_.value(id, pack), lanes_));
+        if (number > maker) pack.values[id] = l_.load(held_[id], place, {}, lanes_);
+      }
+    }
   }
 
   Size column_place(const Pack& pack) const {
@@ -212,39 +252,35 @@ class CpuSkeleton {
     }
   }
 
-  void finish_across_parts(const Reductions& reductions, const States& states, Pack& row) {
-    const Size column = tile_ * row.lanes + lane_of(row.lanes);
-    StateTable table(l_, reductions, parts_, tiles_ * row.lanes, Memory::Use::exchanged);
-    table.write(states, part_, column, {}, row.lanes);
-    when_last_to_arrive(l_, tile_, tiles_, parts_, [&] {
-      finish_reductions(l_, reductions, table.gather(0, 1, parts_, column, {}, row.lanes), row);
-      store_row_results(l_, phases_, row);
-    });
+  template <typename EachRow>
+  void finish_across_parts(StateTable& table, const EachRow& each) {
+    const auto finish = [&] {
+      each([&](Pack& row, const Size& column) {
+        finish_reductions(l_, phases_.sweeps[0].reductions, table.gather(0, 1, parts_, column, {}, row.lanes), row);
+        store_row_results(l_, phases_, row);
+      });
+    };
+    if (parts_ == 1) finish();
+    else when_last_to_arrive(l_, tile_, tiles_, parts_, finish);
   }
 
   Lowering& l_;
   Builder& b_;
   const Group& group_;
-  const Phases phases_;
+  const CpuTiling t_;
+  const Phases& phases_;
   const std::vector<int> kept_, reduced_;
-  bool along_rows_ = false;
-  int lanes_ = 1, unroll_ = 1;
-  std::int64_t part_length_ = 0, block_bytes_ = 1;
-  Size parts_ = 1, tiles_ = 1, part_, tile_;
+  const std::vector<Access> major_;
+  const Walk rows_;
+  const bool along_rows_ = t_.along_rows;
+  const int lanes_ = t_.lanes, unroll_ = t_.unroll;
+  const Size parts_ = t_.parts;
+  Size rows_each_, tiles_, part_, tile_;
   Reg carry_ = kNone;
-  std::map<TermId, int> column_sums_;
+  std::map<TermId, int> column_sums_, held_;
 };
 
 }  // namespace
-
-Group sweep_last_axis(const Group& group, const Device& device, Facts& facts) {
-  Group swept = group;
-  if (group.axes.empty() || !group.axes_where(true).empty()) return swept;
-  // A very short last axis stays, and the lanes run flat through all the axes.
-  swept.axes.back().reduced =
-      group.axes.size() == 1 || facts.ceiling(group.axes.back().extent) > native_lanes(group, device) / 4;
-  return swept;
-}
 
 Launch cpu_loops(Lowering& l, ColumnPartials& partials) { return CpuSkeleton(l).build(partials); }
 

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "base/integers.h"
-#include "fuse/axes.h"
 #include "schedule/gpu_tiling.h"
 #include "schedule/skeletons.h"
 #include "schedule/sweeps.h"
@@ -12,8 +11,6 @@
 namespace braze {
 namespace {
 
-/// An inner axis shorter than this gathers from so few streams that the cache keeps up.
-constexpr int kLeastTransposedExtent = 8;
 constexpr int kPacksSharingWeights = 4;
 constexpr int kTileElementsEach = 16;
 /// The tile of one load has at most this many bytes for each thread.
@@ -175,49 +172,17 @@ class Transposer {
 
 }  // namespace
 
-std::optional<int> transposed_axis(const Group& group, const Access& access, Facts& facts) {
-  const int inner = count(group.axes) - 1;
-  if (inner < 1 || access.is_store || !group.terms[access.id].guards.empty() || !lookups_in(access.address).empty())
-    return std::nullopt;
-  const std::optional<Size> stride = stride_of(access.address, inner);
-  if (!stride || *stride == 0 || *stride == 1 || facts.ceiling(group.axes[inner].extent) < kLeastTransposedExtent)
-    return std::nullopt;
-  for (int axis = 0; axis < inner; ++axis) {
-    if (stride_of(access.address, axis) == Size(1)) return axis;
-  }
-  return std::nullopt;
-}
-
-Group with_long_transposed_axis(const Group& group, Facts& facts) {
-  constexpr int kLongEnough = 64;
-  if (!group.axes_where(true).empty()) return group;
-  for (const Access& access : major_accesses(group, facts)) {
-    const std::optional<int> axis = transposed_axis(group, access, facts);
-    if (!axis || facts.ceiling(group.axes[*axis].extent) >= kLongEnough) continue;
-    for (int outer = 0; outer + 1 < count(group.axes); ++outer) {
-      if (stride_of(access.address, outer) == group.axes[*axis].extent) return merge_axes(group, outer, *axis);
-    }
-  }
-  return group;
-}
-
 Launch gpu_pointwise(Lowering& l) {
   l.await_predecessor();
   const int most = l.device.shared_bytes / (kMostTileBytesEach * l.device.block_threads);
-  std::optional<int> other;
-  std::vector<Access> transposed;
-  std::vector<Access> stores;
+  const auto [other, transposed] = transposed_loads(l.group, most, l.facts);
+  if (transposed.empty()) return flat(l);
   const std::vector<Access> major = major_accesses(l.group, l.facts);
-  for (const Access& access : major) {
-    const std::optional<int> axis = transposed_axis(l.group, access, l.facts);
-    if (!other) other = axis;
-    if (axis && axis == other && count(transposed) < most) transposed.push_back(access);
-    if (access.is_store && !l.group.stores[access.id].scatters) stores.push_back(access);
-  }
-  if (!other) return flat(l);
+  std::vector<Access> stores = major;
+  std::erase_if(stores, [&](const Access& access) { return !access.is_store || l.group.stores[access.id].scatters; });
   const bool only_stores_differ = transposed.size() + stores.size() == major.size() &&
                                   stores.size() == l.group.stores.size() && count(stores) <= most;
-  Transposer transposer(l, *other);
+  Transposer transposer(l, other);
   return only_stores_differ ? transposer.transpose_stores(transposed[0], stores)
                             : transposer.transpose_loads(transposed);
 }

@@ -272,9 +272,7 @@ class ReductionSkeleton {
     }
   }
 
-  std::int64_t staged_capacity() const {
-    return t_.staged_row * t_.slots * t_.row_rounds.offset();
-  }
+  std::int64_t staged_capacity() const { return t_.staged_row * t_.slots * t_.row_rounds.offset(); }
 
   void stage_loads() {
     std::vector<std::function<void()>> writes;  // after all the loads, so that they are in flight together

@@ -56,7 +56,8 @@ void Tiler::count_packs() {
 /// What a held row reserves and does not use is lost, so a kernel that runs for long is built for a narrow class.
 int64_t Tiler::longest(const Size& length) {
   const Size elements = product(group_.extents(first_integers(count(group_.axes))));
-  const bool is_large = !length.is_constant() && !facts_.less(elements, static_cast<int64_t>(device_.bytes_per_us * device_.launch_us));
+  const bool is_large =
+      !length.is_constant() && !facts_.less(elements, static_cast<int64_t>(device_.bytes_per_us * device_.launch_us));
   return facts_.ceiling(length, is_large ? 2 : 0);
 }
 

@@ -85,6 +85,15 @@ std::optional<Size> Indexer::lane_stride(const Size& index) const {
   return stride && !differs_by_lane(at_lane(index, 0)) ? stride : std::nullopt;
 }
 
+Reg Indexer::compare_lanes(ScalarOp op, const Size& offsets, Reg value) {
+  constexpr std::int64_t kFar = 1 << 30;
+  const Reg lanes = emit(offsets);
+  if (index_dtype == DType::i32 || b.type(lanes).lanes == 1 || !provably_within(offsets + kFar / 2, kFar))
+    return b.apply(op, {lanes, value});
+  const Reg near = b.apply(ScalarOp::min, {b.apply(ScalarOp::max, {value, b.like(value, -kFar)}), b.like(value, kFar)});
+  return b.apply(op, {b.cast(lanes, DType::i32), b.cast(near, DType::i32)});
+}
+
 Reg Indexer::holds(const std::vector<Size>& conditions) {
   std::array<Reg, 2> all{kNone, kNone};
   for (Size condition : conditions) {
@@ -98,7 +107,7 @@ Reg Indexer::holds(const std::vector<Size>& conditions) {
     }
     // Comparing the lane's part with the rest saves an addition in each lane.
     const Size uniform = lane_stride(condition) ? at_lane(condition, 0) : Size(condition.offset());
-    const Reg test = b.apply(ScalarOp::le, {emit(uniform - condition), emit(uniform)});
+    const Reg test = compare_lanes(ScalarOp::le, uniform - condition, emit(uniform));
     Reg& conjunction = all.at(b.type(test).lanes > 1 ? 1 : 0);
     conjunction = b.both(conjunction, test);
   }
@@ -167,6 +176,8 @@ Reg Indexer::load(int memory, const Size& address, const std::vector<Size>& cond
   const std::optional<std::vector<Size>> any_lane = at_ends(conditions, 0, lanes - 1, false);
   if (stride == Size(0) && any_lane) return access(Code::load, memory, 1, address, holds(*any_lane), kNone);
   if (device.is_gpu && stride && any_lane) return load_in_pieces(memory, address, *stride, conditions, lanes);
+  if (stride && stride != Size(1) && is_near(*stride) && any_lane && b.kernel.memories[memory].use == Memory::Use::read)
+    return load_span(memory, address, static_cast<int>(stride->offset()), conditions, lanes);
   if (const std::optional<Size> left_in_row = any_lane ? lanes_left_in_row(address) : std::nullopt) {
     // The lanes lie in at most two rows, and each row has one value.
     const Size left = bind(emit(*left_in_row), std::numeric_limits<std::int32_t>::max());
@@ -222,6 +233,23 @@ Reg Indexer::load_in_pieces(int memory, const Size& address, const Size& stride,
     loaded += piece_lanes;
   }
   return b.pick(pieces, picked);
+}
+
+/// Loads all from the first lane's element to the last one's: what lies between two valid lanes is valid too.
+/// The vectors start on a grid, so that the loads of interleaved values share all but their ends.
+Reg Indexer::load_span(int memory, const Size& address, int stride, const std::vector<Size>& conditions, int lanes) {
+  const auto skipped = static_cast<int>(mod(address.offset(), stride).offset());
+  const int last = (lanes - 1) * stride;
+  std::vector<Reg> pieces;
+  for (int first = -skipped; first <= last; first += lanes) {
+    const Size element = first + lane_of(lanes);
+    std::vector<Size> inside = map(conditions, [&](const Size& condition) {
+      return at_lane(condition, 0) * stride + lane_stride(condition).value() * element;
+    });
+    inside.insert(inside.end(), {element, last - element});
+    pieces.push_back(load(memory, at_lane(address, 0) + element, inside, lanes));
+  }
+  return b.pick(pieces, map(first_integers(lanes), [&](int lane) { return skipped + lane * stride; }));
 }
 
 /// Lanes whose alignment is known only at run time: loads the two aligned packs around them, and shifts.

@@ -10,6 +10,9 @@ namespace braze {
 Size lane_of(int lanes);
 Size at_lane(const Size& index, const Size& lane);
 
+/// Whether a CPU loads lanes that are this far apart as whole vectors, and shuffles them.
+inline bool is_near(const Size& stride) { return stride.is_constant() && stride.offset() > 0 && stride.offset() <= 9; }
+
 /// Turns index maps into instructions: arithmetic, conditions, loops and memory accesses.
 /// A condition is an index map that must be at least 0.
 class Indexer {
@@ -22,6 +25,8 @@ class Indexer {
   Reg emit(const Size& index);
   Reg argument(const ScalarArgument& source, DType dtype);
 
+  /// `op` of small offsets that differ by lane and a value, in 32 bits where that saves half of the work.
+  Reg compare_lanes(ScalarOp op, const Size& offsets, Reg value);
   /// Whether all the conditions hold, in each lane; kNone if they always do.
   Reg holds(const std::vector<Size>& conditions);
   void loop(const Size& count, const std::function<void(const Size&)>& body);
@@ -63,6 +68,7 @@ class Indexer {
                        Reg value, Reg peer);
   Reg load_in_pieces(int memory, const Size& address, const Size& stride, const std::vector<Size>& conditions,
                      int lanes);
+  Reg load_span(int memory, const Size& address, int stride, const std::vector<Size>& conditions, int lanes);
   Reg load_shifted(int memory, const Size& start, const std::vector<Size>& conditions, int lanes);
   void store_in_pieces(int memory, const Size& address, const Size& stride, const std::vector<Size>& conditions,
                        Reg value, Reg peer);

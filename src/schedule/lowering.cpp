@@ -149,7 +149,7 @@ Reg Lowering::is_at(const Size& position, Reg target) {
                          ? target
                          : b.select(b.apply(ScalarOp::eq, {b.cast(narrow, DType::i64), target}), narrow, nowhere);
   const Size start = at_lane(position, 0);
-  return b.apply(ScalarOp::eq, {emit(position - start), b.apply(ScalarOp::sub, {wanted, emit(start)})});
+  return compare_lanes(ScalarOp::eq, position - start, b.apply(ScalarOp::sub, {wanted, emit(start)}));
 }
 
 Reg Lowering::check(const Term& term, Pack& pack) {

@@ -45,7 +45,7 @@ Group with_short_rows_swept(const Group& group, const Device& device, Facts& fac
 }
 
 Group prepare(const Group& group, const Device& device, Facts& facts) {
-  if (!device.is_gpu) return sweep_last_axis(group, device, facts);
+  if (!device.is_gpu) return sweep_pointwise(group, device, facts);
   if (group.end) return group;
   return with_short_rows_swept(with_known_alignment(with_long_transposed_axis(group, facts), facts), device, facts);
 }
@@ -55,7 +55,10 @@ Launch build_kernel(const Group& group, std::vector<Buffer>& buffers, Device dev
   const int shared_bytes = device.shared_bytes;
   while (true) {
     Lowering lowering(group, buffers, device, facts);
-    if (!device.is_gpu) return cpu_loops(lowering, partials);
+    if (!device.is_gpu) {
+      std::optional<Launch> tiled = cpu_transposed(lowering);
+      return tiled ? std::move(*tiled) : cpu_loops(lowering, partials);
+    }
     Launch launch = group.axes_where(true).empty() ? gpu_pointwise(lowering) : gpu_reduction(lowering, partials);
     // The tiling only estimates what many reductions need to combine their states. Smaller blocks need less.
     if (launch.kernel.shared_offsets().back() <= shared_bytes || device.block_threads <= kWarp) return launch;

@@ -6,9 +6,11 @@
 namespace braze {
 
 Launch gpu_pointwise(Lowering& l);
-/// The axis along which a load is consecutive, if the group is to transpose it through shared memory.
+/// The axis along which a load is consecutive, if the group is to transpose it through a tile.
 std::optional<int> transposed_axis(const Group& group, const Access& access, Facts& facts);
 
+/// Up to `most` large loads that are consecutive along one other axis, and that axis.
+std::pair<int, std::vector<Access>> transposed_loads(const Group& group, int most, Facts& facts);
 /// The group with a short transposed axis merged into its neighbour, so that tiles are full.
 Group with_long_transposed_axis(const Group& group, Facts& facts);
 
@@ -31,8 +33,10 @@ struct ColumnPartials {
 };
 
 Launch gpu_reduction(Lowering& l, ColumnPartials& partials);
-/// On a CPU a pointwise group is a reduction along its last axis, with nothing to reduce.
-Group sweep_last_axis(const Group& group, const Device& device, Facts& facts);
+/// On a CPU a pointwise group is a reduction along one of its axes, with nothing to reduce.
+Group sweep_pointwise(const Group& group, const Device& device, Facts& facts);
+/// Nothing unless the group is pointwise, and has loads to transpose.
+std::optional<Launch> cpu_transposed(Lowering& l);
 Launch cpu_loops(Lowering& l, ColumnPartials& partials);
 
 }  // namespace braze

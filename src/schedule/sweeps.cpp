@@ -73,7 +73,7 @@ States run_batch(Lowering& l, const Sweep& sweep, std::span<Pack> packs, const S
   }
   const int lanes = packs[0].lanes;
   const Spread across_lanes = [&](ScalarOp op, Reg value) { return b.fold_lanes(op, b.splat(value, lanes)); };
-  const int at_once = std::max(kMostMergedElements / lanes, fold_lanes ? 1 : 4);
+  const int at_once = std::max(kMostMergedElements / lanes, fold_lanes ? 1 : (l.device.is_gpu ? 4 : 8));
   States states = carried;
   for (int first = 0; first < count(elements); first += at_once) {
     std::vector<States> parts(elements.begin() + first, elements.begin() + std::min(first + at_once, count(elements)));

@@ -1,23 +1,14 @@
 #include "codegen/codegen.h"
 
-#include <cmath>
+#include <llvm-c/Target.h>
 
-#include "kernel/builder.h"
+#include "fuse/steps.h"
+#include "one_vector.h"
+#include "schedule/schedule.h"
 #include "support.h"
 
 namespace braze::testing {
 namespace {
-
-/// y = f(x) on one vector.
-Kernel kernel_of(const Device& device, Type type, const std::function<Reg(Builder&, Reg)>& function) {
-  Builder b(device);
-  b.kernel.name = "test";
-  const Reg index = b.number(0, DType::i64);
-  const Reg y =
-      function(b, b.add({Code::load, type, {index, kNone, kNone}, 0, b.memory({Memory::Use::read, type.dtype})}));
-  b.add({Code::store, type, {index, kNone, kNone, y, kNone}, 0, b.memory({Memory::Use::written, type.dtype})});
-  return b.finish();
-}
 
 std::string ptx_of(int capability, Type type, const std::function<Reg(Builder&, Reg)>& function) {
   const Device device = describe_gpu("test", capability, 100, 2048, 100 << 10, 1 << 20, 1e6);
@@ -42,24 +33,30 @@ TEST(Ptx, InstructionsFollowTheCapability) {
   EXPECT_THAT(ptx_of(75, {DType::bf16, 8}, square_plus_self), ::testing::Not(HasSubstr("bf16")));
 }
 
-TEST(HostCode, TheInlineExpIsWithinOneAndAHalfUlp) {
-  constexpr int kLanes = 16;
-  const HostFunction function = load_object(generate(
-      kernel_of(host_cpu(), {DType::f32, kLanes}, [](Builder& b, Reg x) { return b.apply(ScalarOp::exp, {x}); }),
-      host_cpu()));
-  std::array<float, kLanes> x{};
-  std::array<float, kLanes> y{};
-  std::array<void*, 3> arguments{nullptr, x.data(), y.data()};
-  for (std::uint64_t bits = 0; bits < 1ULL << 32;) {  // every 127th float
-    for (float& lane : x) lane = std::bit_cast<float>(static_cast<std::uint32_t>(bits += 127));
-    function(0, 1, static_cast<void*>(arguments.data()));
-    for (int i = 0; i < kLanes; ++i) {
-      const double exact = std::exp(static_cast<double>(x.at(i)));
-      const auto nearest = static_cast<float>(exact);
-      const bool is_right = std::isfinite(nearest)
-                                ? std::abs(y.at(i) - exact) <= 1.5 * (std::nextafter(nearest, INFINITY) - nearest)
-                                : y.at(i) == nearest || (std::isnan(nearest) && std::isnan(y.at(i)));
-      ASSERT_TRUE(is_right) << x.at(i) << " gives " << y.at(i);
+TEST(HostCode, EveryScheduleGivesCodeForAarch64) {
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
+  Graph graph;
+  const auto matrix = [&](int rows, int columns) { return input(graph, {DType::bf16, {rows, columns}}); };
+  dense_output(softmax(matrix(301, 1001), 1));
+  dense_output(softmax(matrix(301, 7), 1));
+  dense_output(variance(matrix(301, 1001), {0}, 1));
+  dense_output(apply(ScalarOp::sin, {permute(matrix(301, 1001), {1, 0})}));
+  dense_output(scan(ReduceOp::sum, gelu(widen(matrix(301, 1001))), 1));
+  const Device neon = described_cpu("neon");
+  Facts facts;
+  const auto buffer_of = [&](NodeId id) { return Buffer{graph[id].type, row_major_strides(graph[id].type.shape)}; };
+  Steps steps = fuse(
+      make_steps(graph, map(graph.inputs(), buffer_of), facts),
+      [&](const Group& group) { return estimate_time(group, neon, facts); }, facts);
+  ASSERT_GE(steps.steps.size(), 5);
+  for (const Step& step : steps.steps) {
+    for (const Launch& launch : schedule(std::get<Group>(step), steps.buffers, neon, facts)) {
+      constexpr char kAarch64 = '\xb7';  // in an ELF header
+      EXPECT_EQ(generate(launch.kernel, neon).at(18), kAarch64) << launch.description;
+      EXPECT_THAT(to_llvm_text(launch.kernel, neon), HasSubstr(" x float>"));
     }
   }
 }

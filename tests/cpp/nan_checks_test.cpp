@@ -97,7 +97,7 @@ TEST(NanChecks, RandomGraphsGiveTheSameAnswersWithThePassOff) {
     if (dropped(build).empty()) continue;
     const char* target = kTargets.at(with_drops++ % kTargets.size());
     Program with(graph_of(build), {target});
-    Program without(graph_of(build), {target, true});
+    Program without(graph_of(build), {.simulate = target, .keep_nan_checks = true});
     ASSERT_THAT(run(with, {x}, x.values.size()),
                 ::testing::Pointwise(::testing::NanSensitiveFloatEq(), run(without, {x}, x.values.size())))
         << "seed " << seed;

@@ -48,6 +48,8 @@ class Target:
 
     @property
     def options(self):
+        if self.name == "avx2":
+            return {"vectors": "avx2"}
         return {} if self.name in ("cpu", "cuda") else {"simulate": self.name}
 
     def randn(self, *shape, dtype=torch.float32, grad=False):

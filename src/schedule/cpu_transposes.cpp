@@ -1,0 +1,202 @@
+// Where a CPU's lanes and an access disagree, squares of vectors are transposed in registers.
+
+#include "schedule/cpu_transposes.h"
+
+#include <fmt/format.h>
+
+#include "base/integers.h"
+#include "schedule/skeletons.h"
+#include "schedule/sweeps.h"
+
+namespace braze {
+namespace {
+
+/// A tile's runs in memory, on either side. Longer ones are fetched faster, but the tile must stay in cache.
+constexpr int kTileRunBytes = 512;
+constexpr int kMostTileSide = 256;
+constexpr int kMostTiles = 4;
+
+/// Each round zips the first half of the vectors with the second.
+std::vector<Reg> transposed(Builder& b, std::vector<Reg> vectors) {
+  const int side = count(vectors);
+  for (int round = 1; round < side; round *= 2) {
+    vectors = map(first_integers(side), [&](int i) {
+      return b.pick({vectors[i / 2], vectors[(i + side) / 2]},
+                    map(first_integers(side), [&](int lane) { return lane % 2 * side + (i % 2 * side + lane) / 2; }));
+    });
+  }
+  return vectors;
+}
+
+class Transposer {
+ public:
+  Transposer(Lowering& l, int other, const std::vector<Access>& loads)
+      : l_(l),
+        group_(l.group),
+        inner_(count(group_.axes) - 1),
+        other_(other),
+        lanes_(native_lanes(group_, l.device)),
+        loads_(loads) {
+    const int side = std::min(kTileRunBytes / bytes(loads[0].dtype), kMostTileSide);
+    Shape tiles = group_.extents(first_integers(inner_ + 1));
+    for (const int axis : {other_, inner_}) {
+      sides_[axis] = std::clamp(power_above(l.facts.ceiling(tiles[axis])), lanes_, side);
+      tiles[axis] = ceil_div(tiles[axis], sides_[axis]);
+    }
+    blocks_ = product(tiles);
+    const std::vector<Size> digits = unflatten(l.block(blocks_), tiles);
+    for (int axis = 0; axis <= inner_; ++axis)
+      corner_.push_back(l.bind(l.emit(digits[axis]), tiles[axis]) * (sides_.contains(axis) ? sides_[axis] : 1));
+  }
+
+  Launch build() {
+    for (const Access& load : loads_) fill_tile(load);
+    const Sweep sweep = make_phases(group_, false).sweeps.at(0);
+    each(other_, 1, [&](const Size& row) {
+      each(inner_, lanes_, [&](const Size& column) {
+        Pack pack = at(row, column + lane_of(lanes_));
+        prefetch(pack, other_, kRowsAhead, false);
+        run_batch(l_, sweep, {&pack, 1}, {}, false);
+      });
+    });
+    Launch launch =
+        l_.finish(blocks_, fmt::format("pointwise, transposed in {} x {} tiles", sides_[other_], sides_[inner_]));
+    launch.blocks_per_task =
+        divide_up(l_.device.task_bytes, 2LL * sides_[other_] * sides_[inner_] * bytes(loads_[0].dtype));
+    return launch;
+  }
+
+ private:
+  static constexpr int kRowsAhead = 8;
+
+  void each(int axis, int step, const std::function<void(const Size&)>& body) {
+    const int steps = sides_[axis] / step;
+    l_.loop(min(ceil_div(group_.axes[axis].extent - corner_[axis], step), steps), steps,
+            [&](const Size& i) { body(i * step); });
+  }
+
+  Pack at(const Size& along_other, const Size& along_inner) const {
+    Pack pack{corner_, {}, lanes_};
+    pack.at[other_] = pack.at[other_] + along_other;
+    pack.at[inner_] = pack.at[inner_] + along_inner;
+    for (const int axis : {other_, inner_}) {
+      if (mod(group_.axes[axis].extent, lanes_) != 0)
+        pack.conditions.push_back(group_.axes[axis].extent - 1 - pack.at[axis]);
+    }
+    return pack;
+  }
+
+  /// The runs are too short for the hardware to see the next one coming.
+  void prefetch(Pack pack, int axis, int distance, bool of_tiles) {
+    pack.at[axis] = pack.at[axis] + distance;
+    for (const Access& access : major_accesses(group_, l_.facts)) {
+      const bool has_tile = !access.is_store && l_.load_detours.contains(access.id);
+      if (has_tile == of_tiles && lookups_in(access.address).empty())
+        l_.prefetch(l_.memory_of(access.buffer), pack.place(access.address), {});
+    }
+  }
+
+  void fill_tile(const Access& load) {
+    const int pitch = sides_[inner_] + 2 * lanes_;  // not a power of two, or a column would share one set of the cache
+    const int tile = l_.shared(load.dtype, static_cast<std::int64_t>(pitch) * sides_[other_]);
+    l_.load_detours[load.id] = {tile, [=, this](const Pack& pack) {
+                                  return (pack.at[other_] - corner_[other_]) * pitch + pack.at[inner_] -
+                                         corner_[inner_];
+                                }};
+    each(inner_, lanes_, [&](const Size& column) {
+      each(other_, lanes_, [&](const Size& row) {
+        const std::vector<Reg> turned = transposed(l_.b, map(first_integers(lanes_), [&](int i) {
+                                                     const Pack pack = at(row + lane_of(lanes_), column + i);
+                                                     prefetch(pack, inner_, lanes_, true);
+                                                     return l_.load_global(load, pack);
+                                                   }));
+        for (int i = 0; i < lanes_; ++i) l_.store(tile, (row + i) * pitch + column + lane_of(lanes_), {}, turned[i]);
+      });
+    });
+  }
+
+  Lowering& l_;
+  const Group& group_;
+  const int inner_, other_, lanes_;
+  const std::vector<Access>& loads_;
+  std::map<int, int> sides_;
+  std::vector<Size> corner_;
+  Size blocks_;
+};
+
+}  // namespace
+
+std::optional<Launch> cpu_transposed(Lowering& l) {
+  if (l.group.has(Term::Kind::reduce) || l.group.has(Term::Kind::scan)) return std::nullopt;
+  auto [other, loads] = transposed_loads(l.group, kMostTiles, l.facts);
+  std::erase_if(loads,
+                [&](const Access& load) { return is_near(stride_of(load.address, count(l.group.axes) - 1).value()); });
+  return loads.empty() ? std::nullopt : std::optional(Transposer(l, other, loads).build());
+}
+
+ShortRows::ShortRows(Lowering& l, const CpuTiling& tiling, const Pack& rows)
+    : l_(l),
+      t_(tiling),
+      rows_(rows),
+      inner_(count(l.group.axes) - 1),
+      lanes_(tiling.lanes),
+      length_(l.group.axes.back().extent) {
+  for (const Access& access : t_.staged) {
+    const int tile = l.shared(access.dtype, divide_up(l.facts.ceiling(length_), lanes_) * lanes_ * lanes_);
+    (access.is_store ? l.store_detours : l.load_detours)[access.id] = {
+        tile, [this](const Pack& pack) { return pack.at[inner_] * lanes_ + lane_of(lanes_); }};
+    if (access.is_store) continue;
+    for (int first = 0; first < l.facts.ceiling(length_); first += lanes_) {
+      const std::vector<Reg> turned = transposed(
+          l.b, map(first_integers(lanes_), [&](int row) { return l.load_global(access, along(row, first)); }));
+      for (int i = 0; i < lanes_ && first + i < l.facts.ceiling(length_); ++i)
+        l.store(tile, (first + i) * lanes_ + lane_of(lanes_), {}, turned[i]);
+    }
+  }
+}
+
+Pack ShortRows::along(int row, const Size& first) const {
+  const auto in_row = [&](const Size& index) { return at_lane(index, row); };
+  Pack pack{map(rows_.at, in_row), map(rows_.conditions, in_row), lanes_};
+  pack.at[inner_] = first + lane_of(lanes_);
+  pack.conditions.push_back(length_ - 1 - pack.at[inner_]);
+  return pack;
+}
+
+void ShortRows::flush() {
+  for (const Access& access : t_.staged) {
+    if (!access.is_store) continue;
+    const int tile = l_.store_detours.at(access.id).memory;
+    if (is_near(length_) && stride_of(access.address, l_.group.axes_where(false).back()) == length_) {
+      store_interleaved(access, tile);
+      continue;
+    }
+    for (int first = 0; first < l_.facts.ceiling(length_); first += lanes_) {
+      const std::vector<Reg> turned = transposed(l_.b, map(first_integers(lanes_), [&](int i) {
+                                                   const int column = at_most(first + i, l_.facts.ceiling(length_) - 1);
+                                                   return l_.load(tile, column * lanes_ + lane_of(lanes_), {}, lanes_);
+                                                 }));
+      for (int row = 0; row < lanes_; ++row) l_.store_global(access, along(row, first), turned[row]);
+    }
+  }
+}
+
+/// Dense rows of a few elements are shuffled into whole vectors.
+void ShortRows::store_interleaved(const Access& access, int tile) {
+  const auto length = static_cast<int>(length_.offset());
+  const std::vector<Reg> columns =
+      map(first_integers(length), [&](int i) { return l_.load(tile, i * lanes_ + lane_of(lanes_), {}, lanes_); });
+  const Size start = at_lane(rows_.place(access.address), 0);
+  for (int first = 0; first < length * lanes_; first += lanes_) {
+    const Size element = first + lane_of(lanes_);
+    // The only condition that differs among the rows is that they end.
+    const auto conditions = map(rows_.conditions, [&](const Size& condition) {
+      return at_lane(condition, 0) == condition ? condition : (at_lane(condition, 0) + 1) * length - 1 - element;
+    });
+    const auto picks = map(first_integers(lanes_),
+                           [&](int lane) { return (first + lane) % length * lanes_ + (first + lane) / length; });
+    l_.store(l_.memory_of(access.buffer), start + element, conditions, l_.b.pick(columns, picks));
+  }
+}
+
+}  // namespace braze
