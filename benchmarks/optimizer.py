@@ -2,7 +2,7 @@
 
 python optimizer.py --backends eager fused inductor braze [--device cpu]
 
-`fused` is PyTorch's hand-written `AdamW(fused=True)`. On a GPU the first time hides the host, and the second is wall time.
+`fused` is PyTorch's hand-written `AdamW(fused=True)`. On a GPU the first time hides the host.
 """
 
 import argparse
@@ -41,10 +41,8 @@ def main() -> None:
             error = measure.relative_error([state], [references.setdefault(name, state)])
             us, wall = measure.microseconds([step], options.device), models.seconds(step, 20) * 1e6
             share = passes * measure.nbytes(parameters) / bytes_per_us / us
-            print(
-                f"{name:6}{backend:9}{us:9.0f} us, {share:4.0%} of the floor; wall {wall:6.0f} us, first calls {first:4.1f} s",
-                end="",
-            )
+            print(f"{name:6}{backend:9}{us:9.0f} us, {share:4.0%} of the floor; ", end="")
+            print(f"wall {wall:6.0f} us, first calls {first:4.1f} s", end="")
             print(f", error {error:.0e}" if name == "adamw" else "", flush=True)
 
 

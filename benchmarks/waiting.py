@@ -37,9 +37,7 @@ def time_compilation(device):
         began = time.perf_counter()
         report = runner_of(residual_blocks(nodes, device), 2, 1).explain(arguments)
         seconds = time.perf_counter() - began
-        print(
-            f"{nodes:7} nodes, {len(report.kernels):5} launches: {seconds:6.3f} s, {seconds / nodes * 1e6:.0f} us a node"
-        )
+        print(f"{nodes:7} nodes, {len(report.kernels):5} launches: {seconds:6.3f} s")
 
 
 def time_new_shapes(device):

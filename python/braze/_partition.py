@@ -1,5 +1,6 @@
 """AOTAutograd's `partition_fn`. braze's C++ picks the cut; this builds the two FX graphs around its programs."""
 
+import contextlib
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -141,7 +142,7 @@ def partition(make_runner: MakeRunner, joint: GraphModule, num_fwd_outputs: int)
         return [traced(item) if isinstance(item, Node) else item for item in items]
 
     # AOTAutograd only counts the saved tensors, so they need no real shapes.
-    with torch._guards.detect_fake_mode(examples(placeholders)):
+    with torch._guards.detect_fake_mode(examples(placeholders)) or contextlib.nullcontext():
         stand_ins = [torch.empty(0)] * saved
     carried = [(f"saved_{i}", example) for i, example in enumerate([*symbols, *stand_ins])]
     return (

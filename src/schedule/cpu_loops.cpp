@@ -10,6 +10,7 @@ namespace {
 
 /// A block that sums columns takes at least this many rows, to outweigh its partial sums.
 constexpr int kLeastSummedRows = 16;
+constexpr int kRowsAhead = 16;  // down a narrow strip
 constexpr int kCacheLine = 64;
 /// How far ahead of its loads a kernel asks for memory. The hardware's own prefetcher stops at each small page.
 constexpr int kPrefetchedBytes = 4096;
@@ -72,7 +73,9 @@ class CpuSkeleton {
           for (const int axis : reduced_) pack.at[axis] = place.at[axis];
           return pack;
         });
-        for (const Pack& pack : packs) prefetch(pack, reduced_.back(), unroll_, 0);
+        for (const Pack& pack : packs)
+          prefetch(pack, reduced_.back(),
+                   std::max(unroll_, kPrefetchedBytes / (t_.strip * lanes_ * bytes(major_[0].dtype))), 0);
         table.write(run_batch(l_, sweep, packs, table.read(part_, column, {}, lanes_), false), part_, column, {},
                     lanes_);
       });
@@ -88,6 +91,16 @@ class CpuSkeleton {
       if (access.is_store || !lookups_in(access.address).empty() || !depends_on(access.address, axis)) continue;
       if (index * lanes_ * bytes(access.dtype) % kCacheLine == 0)
         l_.prefetch(l_.memory_of(access.buffer), pack.place(access.address), {});
+    }
+  }
+
+  void prefetch_down_columns(std::span<Pack> packs) {
+    for (const Pack& pack : packs) {
+      for (int lane = 0; lane < lanes_; lane += kCacheLine / bytes(major_[0].dtype)) {
+        Pack piece = pack;
+        piece.at[kept_.back()] = piece.at[kept_.back()] + lane;
+        prefetch(piece, reduced_.back(), kRowsAhead, 0);
+      }
     }
   }
 
@@ -206,6 +219,7 @@ class CpuSkeleton {
       packs[0].values[*id] = result;
     }
     if (along_rows_) prefetch_along_rows(sweep, packs);
+    else if (!group_.axes.back().reduced && &sweep == phases_.sweeps.data()) prefetch_down_columns(packs);
     hold(sweep, packs);
     const States states = run_batch(l_, sweep, packs, carried, false);
     for (const TermId id : sweep.column_sums) {

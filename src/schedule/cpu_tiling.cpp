@@ -111,10 +111,14 @@ class CpuTiler {
     if (is_tall) pair_if_larger_than_cache(rows * columns);
     // Separate kernels stream whole rows, where one would walk down each narrow strip again.
     t_.is_feasible = !t_.reads_again || columns <= t_.lanes;
-    if (columns <= t_.lanes || !is_tall || !sweeps_once() || t_.phases.sweeps[0].reductions.empty()) return;
-    t_.lanes = native_;
-    t_.strip = at_most(divide_up(most(kept_), native_),
-                       std::min<int64_t>(divide_up(columns, native_), kStripColumns / native_));
+    if (!is_tall || !sweeps_once() || t_.phases.sweeps[0].reductions.empty()) return;
+    // Merging other states costs several elements' work, which many rows at once must share.
+    const bool is_plain = std::ranges::all_of(t_.phases.sweeps[0].reductions, [](const Reduction& reduction) {
+      return reduction.kind == Reduction::Kind::plain;
+    });
+    if (is_plain && columns <= t_.lanes) return;
+    t_.lanes = std::min(t_.lanes, native_);
+    t_.strip = at_most(divide_up(columns, native_), kStripColumns / native_);
     t_.unroll = std::clamp(power_below(2 * kMostUnrolledTerms / count(group_.terms)), 1, kStripRowsAtOnce);
   }
 

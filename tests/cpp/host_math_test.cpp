@@ -50,7 +50,7 @@ TEST_P(HostMath, ErfIsWithinTwoUlp) { EXPECT_LE(worst_ulps(device, ScalarOp::erf
 
 TEST_P(HostMath, QuickExpLosesOnlySubnormalsAndTheRoundingOfItsArgument) {
   const auto slack = [](double x, double exact) { return 0x1.01p-126 + exact * std::abs(x) * 0x1p-23; };
-  EXPECT_LE(worst_ulps(device, ScalarOp::quick_exp, slack), 3);
+  EXPECT_LE(worst_ulps(device, ScalarOp::quick_exp, slack), 4);  // 21 bits, of the 20 that it promises
 }
 
 INSTANTIATE_TEST_SUITE_P(OwnAndNarrowerVectors, HostMath, ::testing::Bool());

@@ -15,10 +15,6 @@ def cpu(request):
     return Target(request.param)
 
 
-def channels_last(x):
-    return x.contiguous(memory_format=torch.channels_last)
-
-
 # The words of a kernel's schedule, a function, and the shapes of its arguments.
 CASES = {
     "short_softmax": ("across short rows", lambda x: x.softmax(-1), [(203, 13)]),
@@ -31,7 +27,7 @@ CASES = {
     "wide_positions": ("in strips", lambda x: x.argmin(1), [(3, 203, 301)]),
     "tall_softmax": ("in strips", lambda x: x.softmax(0), [(1203, 601)]),
     "long_softmax": ("rows", lambda x: x.softmax(-1), [(33, 150_001)]),
-    "small_groups": ("columns", lambda x: F.group_norm(channels_last(x), 4).relu(), [(24, 20, 41, 43)]),
+    "small_groups": ("columns", lambda x: F.group_norm(x.permute(0, 3, 1, 2), 4).relu(), [(6, 41, 43, 20)]),
 }
 
 

@@ -1,4 +1,4 @@
-"""A 1x1 convolution in channels-last is a matrix product. cuDNN runs it as one, but takes the host three times as long."""
+"""A 1x1 convolution in channels-last is a matrix product. cuDNN runs it as one, but costs the host more."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
