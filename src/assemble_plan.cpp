@@ -29,6 +29,7 @@ class Assembler {
     result_.report.buffers = map(buffers_, [](const Buffer& buffer) { return to_string(buffer.type); });
     result_.report.inputs = count(c_.inputs);
     result_.report.outputs = map(c_.steps.outputs, [](const View& output) { return output.buffer; });
+    result_.labels = map(buffers_, [&](const Buffer& buffer) { return label_of(buffer); });
     release_after_last_use();
     return std::move(result_);
   }
@@ -47,6 +48,15 @@ class Assembler {
     add_sizes(source.strides);
     add_sizes({source.offset});
     return {source.buffer, type.dtype, type.place, shape.first, shape.length, source.is_whole};
+  }
+
+  int label_of(const Buffer& buffer) const {
+    if (buffer.node < 0) return -1;
+    const std::vector<Mutation>& mutations = c_.graph.signature.mutations;
+    const auto mutation =
+        buffer.is_input ? std::ranges::find(mutations, buffer.node, &Mutation::input) : mutations.end();
+    const Node& node = c_.graph[mutation == mutations.end() ? buffer.node : mutation->value];
+    return node.op == Op::materialize && node.label < 0 ? c_.graph[node.operands[0]].label : node.label;
   }
 
   int next_position() const { return count(result_.report.kernels) + count(result_.report.library_calls); }

@@ -24,6 +24,7 @@ struct Compiled {
   Plan plan;
   Report report;
   std::vector<std::vector<int>> kernel_slots;  // for each kernel of the report
+  std::vector<int> labels;                     // for each slot, that of the value which it ends up holding
 };
 
 Compiled compile(const Graph& graph, const Options& options, Facts& facts);

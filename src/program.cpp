@@ -74,7 +74,7 @@ class Program::Plans {
     verify(graph);
     device_at({}, options_);  // refuses an unknown one
     if (graph.signature.mutations.empty()) return;
-    is_written = map(graph.inputs(), [&](NodeId id) {
+    is_written_ = map(graph.inputs(), [&](NodeId id) {
       return std::ranges::count(graph.signature.mutations, id, &Mutation::input) > 0;
     });
   }
@@ -97,8 +97,13 @@ class Program::Plans {
     return last_ = bindings_[own];
   }
 
+  std::shared_ptr<Binding> find_checked(std::span<const Argument> inputs, Integers integers) {
+    std::shared_ptr<Binding> binding = find(inputs, integers);
+    if (!is_written_.empty()) check_overlap(inputs, is_written_);
+    return binding;
+  }
+
   const Graph graph;
-  std::vector<bool> is_written;  // for each input; empty if none is
 
  private:
   struct Variant {
@@ -133,6 +138,7 @@ class Program::Plans {
   }
 
   const Options options_;
+  std::vector<bool> is_written_;  // for each input; empty if none is
   std::mutex mutex_;
   std::deque<Variant> variants_;
   Bindings bindings_;
@@ -146,8 +152,7 @@ Program::~Program() = default;
 const Graph& Program::graph() const { return plans_->graph; }
 
 Results Program::run(Host& host, std::span<Argument> inputs, Integers integers) {
-  const auto binding = plans_->find(inputs, integers);
-  if (!plans_->is_written.empty()) check_overlap(inputs, plans_->is_written);
+  const auto binding = plans_->find_checked(inputs, integers);
   return binding->replayer.run(host, inputs);
 }
 
@@ -162,8 +167,7 @@ Report Program::explain(std::span<const Argument> inputs, Integers integers) {
 
 Report Program::measure(Host& host, std::span<Argument> inputs, Integers integers, Results* results) {
   Report report = explain(inputs, integers);
-  const auto binding = plans_->find(inputs, integers);
-  if (!plans_->is_written.empty()) check_overlap(inputs, plans_->is_written);
+  const auto binding = plans_->find_checked(inputs, integers);
   auto kernel = report.kernels.begin();
   Executor executor(binding->sized, nullptr, host, inputs);
   for (const Plan::Step& step : binding->sized.plan.steps) {
@@ -179,6 +183,32 @@ Report Program::measure(Host& host, std::span<Argument> inputs, Integers integer
   }
   if (results != nullptr) *results = executor.finish();
   return report;
+}
+
+Results Program::watch(Host& host, std::span<Argument> inputs, Integers integers, const Watcher& watcher) {
+  const auto binding = plans_->find_checked(inputs, integers);
+  const Compiled& compiled = binding->compiled;
+  std::vector<int> last_writer(compiled.labels.size());
+  for (int kernel = 0; kernel < count(compiled.report.kernels); ++kernel) {
+    for (const int slot : compiled.report.kernels[kernel].flow.writes) last_writer[slot] = kernel;
+  }
+  Executor executor(binding->sized, nullptr, host, inputs);
+  const auto show = [&](int slot, int kernel) {
+    if (compiled.labels[slot] >= 0) watcher(compiled.labels[slot], kernel, executor.slot(slot));
+  };
+  int kernel = 0;
+  for (const Plan::Step& step : compiled.plan.steps) {
+    executor.perform(step);
+    if (const auto* call = std::get_if<Plan::Call>(&step)) {
+      for (const int slot : call->results) show(slot, -1);
+    }
+    if (!std::holds_alternative<Plan::Run>(step)) continue;
+    for (const int slot : compiled.report.kernels[kernel].flow.writes) {
+      if (last_writer[slot] == kernel) show(slot, kernel);
+    }
+    ++kernel;
+  }
+  return executor.finish();
 }
 
 std::map<std::string, std::int64_t> stats() {

@@ -56,6 +56,7 @@ struct Node {
   Number value{};        // a constant, or how many of its leading operands a call writes to
   std::string reason{};  // why a call is left to a library
   int origin = 0;
+  int label = -1;  // the caller's number for this value, by which `Program::watch` shows it
 };
 
 /// After the run, `input` holds `value`.
@@ -79,6 +80,9 @@ class Graph {
   Size new_symbol() { return Size::symbol(symbol_count_++); }
   /// Marks the nodes that are added from now on.
   void set_origin(Origin origin);
+
+  /// Also labels the reshapes and casts that lead up to the node, as far back as `first`.
+  void set_label(NodeId id, int label, NodeId first);
 
   const Node& operator[](NodeId id) const { return nodes_[id]; }
   int size() const { return static_cast<int>(nodes_.size()); }

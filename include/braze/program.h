@@ -65,6 +65,9 @@ class Program {
   Report explain(std::span<const Argument> inputs, Integers integers = {});
   /// `run`, and then `explain` with the time of each kernel. Kernels that change no input are timed several times.
   Report measure(Host& host, std::span<Argument> inputs, Integers integers = {}, Results* results = nullptr);
+  /// `run`, showing each labelled value as soon as it is in memory, with its kernel's place in the report or else -1.
+  using Watcher = std::function<void(int label, int kernel, const Tensor&)>;
+  Results watch(Host& host, std::span<Argument> inputs, Integers integers, const Watcher& watcher);
   const Graph& graph() const;
 
  private:

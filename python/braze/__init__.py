@@ -1,6 +1,7 @@
 """braze, a just-in-time fusion compiler for tensor programs: `@braze.jit` and `torch.compile(backend="braze")`."""
 
 from braze import _native
+from braze._errors import CheckError
 from braze._explain import Break, Kernel, Report, explain
 from braze._functions import (
     cross_entropy,
@@ -24,6 +25,7 @@ from braze._native import InternalError
 
 __all__ = [
     "Break",
+    "CheckError",
     "InternalError",
     "Jitted",
     "Kernel",

@@ -1,5 +1,6 @@
 """The `torch.compile` backend."""
 
+import functools
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -12,13 +13,14 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 
 from braze import _native
+from braze._check import Checker
 from braze._importer import Importer, writes_in_place
 from braze._lowerings import decompositions
 from braze._lowerings.convolution import convolution_decompositions
 from braze._lowerings.padding import padding_decompositions
 from braze._lowerings.resampling import keep_interpolation_whole
 from braze._options import parse_options
-from braze._partition import Boxed, needs_stock_partitioner, partition, runner_inside
+from braze._partition import Boxed, Source, needs_stock_partitioner, partition, runner_inside
 from braze._plain import needs_no_wrapper
 from braze._segments import compile_branches, compile_in_segments, depends_on_data
 
@@ -35,10 +37,13 @@ def boxed(function: Boxed) -> Boxed:
 class Compiler:
     """Compiles the graphs that AOTAutograd makes of one graph of Dynamo's."""
 
-    def __init__(self, options: _native.Options, observer: Observer | None, measure: bool = False) -> None:
+    def __init__(
+        self, options: _native.Options, observer: Observer | None, measure: bool = False, check: bool = False
+    ) -> None:
         self.options = options
         self.observer = observer
         self.measure = measure
+        self.checker_of = functools.cache(Checker) if check else None
         self.mutates = self.trains = False
         self.unwrapped: Callable[..., Any] | None = None
 
@@ -49,10 +54,12 @@ class Compiler:
         kinds: str,
         constants: list[object],
         outputs: list[Any],
+        source: Source,
     ) -> Boxed:
         runner = _native.Runner(graph, self.options, functions, kinds, constants, outputs)
+        run = self.checker_of(source.importer).wrap(runner, source.inputs, source.saves) if self.checker_of else runner
         if (observer := self.observer) is None:
-            return runner
+            return run
 
         def observed(arguments: list[Any]) -> Any:
             if self.measure:
@@ -60,17 +67,20 @@ class Compiler:
                 observer(report)
                 return results
             observer(runner.explain(arguments))
-            return runner(arguments)
+            return run(arguments)
 
         return observed
 
     def compile_segment(self, module: GraphModule) -> Boxed:
         importer = Importer(module)
-        kinds = importer.add_inputs(module.graph.find_nodes(op="placeholder"))
+        inputs = module.graph.find_nodes(op="placeholder")
+        kinds = importer.add_inputs(inputs)
         outputs: Any = module.graph.output_node().args[0]
         importer.add_nodes(module.graph.nodes, outputs, saves=self.trains)
         template = importer.add_outputs(outputs)
-        return self.make_runner(importer.graph, importer.functions, kinds, importer.constants, template)
+        return self.make_runner(
+            importer.graph, importer.functions, kinds, importer.constants, template, Source(importer, inputs)
+        )
 
     def compile(self, module: GraphModule, example_inputs: Sequence[Any] = ()) -> Boxed:
         self.mutates |= any(map(writes_in_place, module.graph.nodes))
@@ -133,6 +143,12 @@ class Compiler:
         return run
 
 
+def make_compiler(options: Mapping[str, Any] | None, observer: Observer | None, measure: bool = False) -> Compiler:
+    others = dict(options or {})
+    check = bool(others.pop("check", False))
+    return Compiler(parse_options(others), observer, measure, check)
+
+
 def compile_graph(
     module: GraphModule,
     example_inputs: Sequence[Any],
@@ -143,15 +159,14 @@ def compile_graph(
     """The entry point that `torch.compile(backend="braze")` finds."""
     if mode not in (None, "default"):
         raise ValueError(f"braze has no mode {mode!r}")
-    return Compiler(parse_options(options), None)(module, example_inputs)
+    return make_compiler(options, None)(module, example_inputs)
 
 
 def observing_backend(
     options: Mapping[str, Any] | None, observer: Observer, measure: bool = False
 ) -> Callable[..., Any]:
     """A backend that gives `observer` the report of each graph that it runs."""
-    parsed = parse_options(options)
-    return lambda module, example_inputs: Compiler(parsed, observer, measure)(module, example_inputs)
+    return lambda module, example_inputs: make_compiler(options, observer, measure)(module, example_inputs)
 
 
 def run_observed(

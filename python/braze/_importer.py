@@ -82,7 +82,10 @@ class Importer:
         self.functions: list[b.LibraryFunction] = []
         self.constants: list[object] = []
         self.spans: dict[Node, range] = {}  # the ids of the nodes that each op became
-        self._module = module
+        self.labelled: list[Node] = []  # the op whose result has each label
+        self.library_nodes: set[Node] = set()
+        self.attributes: dict[Node, Any] = {}
+        self.module = module
         self._values: dict[Node, Any] = {}
         self._bases: dict[Node, Node] = {}  # for a view, the node whose memory it shares in eager
         self._buffers: dict[Node, Value] = {}
@@ -93,8 +96,9 @@ class Importer:
     def add_inputs(self, placeholders: Sequence[Node], tangents: Sequence[Node] = ()) -> str:
         """Returns a letter for each, as `Runner` wants them. Tangents come too late to give a symbol its value."""
         self.sizes.declare(number for node in placeholders for number in numbers_of(traced(node)))
-        for node in self._module.graph.find_nodes(op="get_attr"):
-            self._add_constant(node, operator.attrgetter(node.target)(self._module))
+        for node in self.module.graph.find_nodes(op="get_attr"):
+            self.attributes[node] = operator.attrgetter(node.target)(self.module)
+            self._add_constant(node, self.attributes[node])
         kinds = ""
         for node in [*placeholders, *tangents]:
             example = traced(node)
@@ -118,6 +122,7 @@ class Importer:
                 first = len(self.graph)
                 self._add_call(node)
                 self.spans[node] = range(first, len(self.graph))
+                self._label(node)
         in_place = [node for node in calls if writes_in_place(node)]
         left = [node for node in in_place if not self._mutate(node, shares_memory=not saves)]
         for node in tree_leaves(outputs):
@@ -147,6 +152,12 @@ class Importer:
     def end_forward_pass(self) -> None:
         """To the backward pass, an input is still its old value."""
         self._updated.clear()
+
+    def _label(self, node: Node) -> None:
+        if isinstance(value := self._values.get(node), Value):
+            maker = node.all_input_nodes[0] if node.target is operator.getitem else node
+            self.graph.set_label(value, len(self.labelled), self.spans.get(maker, self.spans[node]).start)
+            self.labelled.append(node)
 
     def _spec(self, example: object, is_read: bool = True) -> tuple[b.TensorType, list[Size]]:
         """What only libraries will see needs no type, and is not checked against what was traced."""
@@ -321,6 +332,7 @@ class Importer:
         return map_arg(arguments, slot)
 
     def _add_library_call(self, node: Node, reason: str) -> None:
+        self.library_nodes.add(node)
         example = traced(node)
         takes_items = isinstance(example, list | tuple) and all(u.target is operator.getitem for u in node.users)
         if not takes_items:

@@ -6,7 +6,7 @@ from typing import Any
 
 from braze import _native
 
-NAMES = "simulate", "vectors", "dump", "keep_nan_checks"
+NAMES = "simulate", "vectors", "check", "dump", "keep_nan_checks"
 
 
 def print_stage(stage: str, text: str, milliseconds: float) -> None:
@@ -15,6 +15,8 @@ def print_stage(stage: str, text: str, milliseconds: float) -> None:
 
 def parse_options(options: Mapping[str, Any] | None) -> _native.Options:
     given = dict(options or {})
+    if "check" in given:
+        raise ValueError("'check' is an option of torch.compile: it compares with eager PyTorch")
     if unknown := [name for name in given if name not in NAMES]:
         raise ValueError(f"braze has no option {unknown[0]!r}: it has {', '.join(map(repr, NAMES))}")
     parsed = _native.Options()

@@ -3,7 +3,7 @@
 import contextlib
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._functorch.partitioners import must_recompute
@@ -16,7 +16,17 @@ from braze._lowerings.table import aten
 from braze._segments import depends_on_data
 
 Boxed = Callable[[list[Any]], Any]
-MakeRunner = Callable[[b.Graph, list[b.LibraryFunction], str, list[object], list[Any]], Boxed]
+
+
+class Source(NamedTuple):
+    """Where a runner's graph came from: the placeholders of its last arguments, and the outputs that it saves."""
+
+    importer: Importer
+    inputs: Sequence[Node]
+    saves: slice | None = None
+
+
+MakeRunner = Callable[[b.Graph, list[b.LibraryFunction], str, list[object], list[Any], Source], Boxed]
 
 
 def ancestors(roots: Sequence[Any]) -> set[Node]:
@@ -147,12 +157,21 @@ def partition(make_runner: MakeRunner, joint: GraphModule, num_fwd_outputs: int)
     carried = [(f"saved_{i}", example) for i, example in enumerate([*symbols, *stand_ins])]
     return (
         shell(
-            make_runner(forward, importer.functions, kinds[: len(primals)], importer.constants, forward_template),
+            make_runner(
+                forward,
+                importer.functions,
+                kinds[: len(primals)],
+                importer.constants,
+                forward_template,
+                Source(importer, primals, slice(len(outputs), None)),
+            ),
             [(node.name, traced(node)) for node in primals],
             [*examples(outputs), *stand_ins, *symbols],
         ),
         shell(
-            make_runner(backward, importer.functions, backward_kinds, [], backward_template),
+            make_runner(
+                backward, importer.functions, backward_kinds, [], backward_template, Source(importer, tangents)
+            ),
             [*carried, *((node.name, traced(node)) for node in tangents)],
             examples(gradients),
         ),

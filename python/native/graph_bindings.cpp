@@ -115,6 +115,8 @@ void bind_boundaries(nb::module_& module) {
       .def(nb::init())
       .def("__str__", &to_text)
       .def("__len__", &Graph::size)
+      .def("set_label",
+           [](Graph& self, Value value, int label, NodeId first) { self.set_label(value.id, label, first); })
       .def("new_symbol", &Graph::new_symbol)
       .def("set_origin",
            [](Graph& self, const std::string& op, const std::string& source) { self.set_origin({op, source}); })

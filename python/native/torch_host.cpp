@@ -262,6 +262,13 @@ class Runner {
     return {pack(results), std::move(report)};
   }
 
+  nb::object watch(const nb::list& arguments, const nb::callable& watcher) {
+    auto [tensors, integers] = unpack(arguments);
+    return pack(program_.watch(host_, tensors, integers, [&](int label, int kernel, const Tensor& tensor) {
+      watcher(label, kernel, host_.object_of(tensor));
+    }));
+  }
+
   bool calls_libraries() const { return host_.has_functions(); }
 
   Report explain(const nb::list& arguments) {
@@ -332,6 +339,7 @@ void bind_torch(nb::module_& module) {
       .def_prop_ro("calls_libraries", &Runner::calls_libraries)
       .def("explain", &Runner::explain)
       .def("measure", &Runner::measure)
+      .def("watch", &Runner::watch)
       .def_prop_ro("_boxed_call", [](const Runner&) { return true; });
 }
 

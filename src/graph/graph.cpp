@@ -21,6 +21,13 @@ void Graph::set_origin(Origin origin) {
   if (origin != origins_.back()) origins_.push_back(std::move(origin));
 }
 
+void Graph::set_label(NodeId id, int label, NodeId first) {
+  for (; id >= first && nodes_.at(id).label < 0; id = nodes_[id].operands[0]) {
+    nodes_[id].label = label;
+    if (nodes_[id].op != Op::reshape && nodes_[id].op != Op::cast) break;
+  }
+}
+
 std::vector<NodeId> observed_values(const Graph& graph) {
   std::vector<NodeId> values = graph.signature.outputs;
   for (const Mutation& mutation : graph.signature.mutations) values.push_back(mutation.value);

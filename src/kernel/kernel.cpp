@@ -94,6 +94,11 @@ void verify(const Kernel& kernel, const Device& device) {
     bug("{} threads, {} shared bytes and a cluster of {} do not fit {}", kernel.threads, kernel.shared_offsets().back(),
         kernel.cluster, device.name);
   }
+  const auto arguments = kernel.memories.size() + kernel.scalars.size() -
+                         std::ranges::count(kernel.memories, Memory::Use::shared, &Memory::use);
+  if (device.is_gpu && arguments > kMostGpuArguments)
+    refuse("one expression needs {} addresses and sizes, past a GPU kernel's limit of {}", arguments,
+           kMostGpuArguments);
   std::vector<bool> visible(kernel.code.size());
   std::vector<Reg> open;
   for (Reg reg = 0; reg < count(kernel.code); ++reg) {

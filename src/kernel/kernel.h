@@ -91,6 +91,9 @@ struct Memory {
   std::int64_t elements = 0;  // of shared memory
 };
 
+/// Of 8 bytes each, in the 4 KiB that every driver allows.
+inline constexpr int kMostGpuArguments = 512;
+
 /// Its arguments are a pointer for each memory that is not shared, and then its scalars.
 struct Kernel {
   std::string name;

@@ -13,7 +13,8 @@ constexpr int kMostTerms = 600;
 constexpr int kMostAccesses = 96;
 constexpr int kMostReductions = 12;
 /// One core can pull this many times its even share of the bandwidth.
-constexpr double kCoreBurst = 2.5;
+constexpr double kGpuCoreBurst = 2.5;
+constexpr double kCpuCoreBurst = 4;
 /// An access whose neighbouring lanes are far apart moves whole sectors for single elements.
 constexpr double kScatteredPenalty = 4;
 constexpr double kScrapPenalty = 2;
@@ -77,7 +78,7 @@ double estimate_time(const Group& group, const Device& device, Facts& facts) {
     }
     if (reads_again) bytes += kRereadPenalty * held * (count(phases.sweeps) - 1);
     if (reads_scraps(group, facts)) bytes *= device.is_gpu ? kScrapPenalty : kScatteredPenalty;
-    busy_share = std::min(1.0, blocks * kCoreBurst / device.cores);
+    busy_share = std::min(1.0, blocks * (device.is_gpu ? kGpuCoreBurst : kCpuCoreBurst) / device.cores);
   }
   return launches * device.launch_us + bytes / (device.bytes_per_us * busy_share);
 }

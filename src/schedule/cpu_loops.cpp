@@ -12,7 +12,7 @@ namespace {
 constexpr int kLeastSummedRows = 16;
 constexpr int kRowsAhead = 16;  // down a narrow strip
 constexpr int kCacheLine = 64;
-/// How far ahead of its loads a kernel asks for memory. The hardware's own prefetcher stops at each small page.
+/// How far ahead of its loads a kernel asks for memory.
 constexpr int kPrefetchedBytes = 4096;
 
 class CpuSkeleton {
@@ -119,20 +119,18 @@ class CpuSkeleton {
     }
   }
 
-  /// A first sweep keeps ahead of itself. The second has its data at hand, and fetches the next row's.
+  /// The hardware follows one long run by itself. It does not see a jump to the next short one, nor that a second
+  /// sweep, which has its data at hand, leaves time to fetch the next row.
   void prefetch_along_rows(const Sweep& sweep, std::span<Pack> packs) {
     const std::int64_t run_bytes = l_.facts.ceiling(group_.axes.back().extent) * bytes(major_[0].dtype);
-    int axis = reduced_.back();
-    std::int64_t distance = kPrefetchedBytes / bytes(major_[0].dtype);
-    const bool fetches_next_row =
-        phases_.sweeps.size() > 1 && !kept_.empty() && t_.block_bytes <= l_.device.cache_bytes;
-    if (&sweep != &phases_.sweeps[fetches_next_row ? 1 : 0]) return;
-    if (fetches_next_row) axis = kept_.back(), distance = divide_up(kPrefetchedBytes, t_.block_bytes);
-    else if (axis > 0 && run_bytes < 4 * kPrefetchedBytes) {
-      axis = reduced_.size() > 1 ? reduced_[reduced_.size() - 2] : axis - 1;
-      distance = divide_up(kPrefetchedBytes, run_bytes);
+    const auto ask = [&](int axis, std::int64_t bytes_each) {
+      for (int i = 0; i < count(packs); ++i) prefetch(packs[i], axis, divide_up(kPrefetchedBytes, bytes_each), i);
+    };
+    if (phases_.sweeps.size() > 1 && !kept_.empty() && t_.block_bytes <= l_.device.cache_bytes) {
+      if (&sweep == &phases_.sweeps[1]) ask(kept_.back(), t_.block_bytes);
+    } else if (reduced_.size() > 1 && run_bytes < 4 * kPrefetchedBytes && &sweep == phases_.sweeps.data()) {
+      ask(reduced_[reduced_.size() - 2], run_bytes);
     }
-    for (int i = 0; i < count(packs); ++i) prefetch(packs[i], axis, distance, i);
   }
 
   void run_row(Pack& row) {

@@ -9,8 +9,6 @@
 namespace braze {
 namespace {
 
-/// Of the 512 that the driver allows.
-constexpr int kMostArguments = 500;
 /// Compile time grows with the code, and the hungriest part sets everyone's registers.
 constexpr int kMostInstructions = 3000;
 constexpr std::int64_t kMostSharedBytes = 8 << 10;
@@ -194,9 +192,9 @@ class LaunchMerger {
       return false;
     }
     if (const auto same = std::ranges::find(stop.codes, offer.code); same != stop.codes.end())
-      return stop.arguments + arguments_for(stop.kinds[same - stop.codes.begin()], task.launch) <= kMostArguments;
+      return stop.arguments + arguments_for(stop.kinds[same - stop.codes.begin()], task.launch) <= kMostGpuArguments;
     const bool is_worth_it = (offer.is_short && stop.is_short) || task.launch.description == first.launch.description;
-    return is_worth_it && stop.arguments + arguments_for({}, task.launch) <= kMostArguments &&
+    return is_worth_it && stop.arguments + arguments_for({}, task.launch) <= kMostGpuArguments &&
            stop.instructions + count(kernel.code) <= kMostInstructions &&
            stop.shared_bytes + kernel.shared_offsets().back() <= kMostSharedBytes;
   }

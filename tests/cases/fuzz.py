@@ -1,4 +1,4 @@
-"""Compare braze with eager on seeded random programs, over awkward shapes, strides and offsets.
+"""Compare braze with eager on seeded random programs, over awkward shapes, strides and offsets, NaN and infinities.
 
 python fuzz.py --seeds 0 500 [--simulate tiny] [--device cuda]
 
@@ -27,6 +27,7 @@ class Program:
         self.most_elements = most_elements
         self.dtype = getattr(torch, rng.choice(DTYPES))
         self.dynamic, self.grad = rng.random() < 0.25, self.dtype == torch.float64
+        self.is_hostile = self.dtype.is_floating_point and not self.grad and seed % 3 == 0
         self.inputs, self.lines, self.values, self.inexact = [], [], {}, []
         shape = [most_elements + 1]
         while math.prod(shape) > most_elements:
@@ -114,7 +115,7 @@ class Program:
         ]
         choices += [
             f"{x}.index_select({axis}, {picks} * 7 % {shape[axis]})",
-            f"{x}.gather({axis}, {x}.long() % {shape[axis]})",
+            f"{x}.gather({axis}, {x}.nan_to_num(0, 0, 0).long() % {shape[axis]})",
         ]
         return rng.choice([*choices, f"{x}.index_fill({axis}, {picks}[::3], 1)"] if not self.grad else choices)
 
@@ -137,6 +138,9 @@ class Program:
         for shape, strides, offset in self.inputs:
             length = offset + 1 + sum(max(n - 1, 0) * stride for n, stride in zip(shape, strides, strict=True))
             memory = torch.randint(-3, 5, (length,), generator=generator).to(device, self.dtype)
+            if self.is_hostile:
+                places = torch.randint(length, (3,), generator=generator).unique()
+                memory[places] = torch.tensor([math.inf, math.nan, -math.inf])[: len(places)].to(memory)
             tensors.append(memory.as_strided(shape, strides, offset).detach())
         return tuple(tensors)
 

@@ -84,10 +84,10 @@ TEST(Program, ArgumentsThatDoNotFitAreNamed) {
 
 TEST(Program, ALongChainIsSplitIntoKernelsOfBoundedSize) {
   Program program(symbolic(1, [](Value x) {
-    for (int i = 0; i < 20000; ++i) x = x + 1;
+    for (int i = 0; i < 100000; ++i) x = x + 1;
     return x;
   }));
-  EXPECT_THAT(run(program, {{{2}, {0, 5}}}, 2), ElementsAre(20000, 20005));
+  EXPECT_THAT(run(program, {{{2}, {0, 5}}}, 2), ElementsAre(100000, 100005));
   EXPECT_GT(explain(program, whole_numbers({2})).kernels.size(), 20);
 }
 
