@@ -1,4 +1,5 @@
 #include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 
@@ -91,6 +92,18 @@ class HostEmitter final : public Emitter {
     return when(ir_.CreateNot(is_whole), [&] { return access(instruction, operands, mask); }, whole);
   }
 
+  /// Where LLVM 22 sees that a truncating store has one lane, it writes that lane without truncating it.
+  Value opaque_mask(Value mask) {
+    if (!device_.has_avx512()) return mask;
+    llvm::Type* word = ir_.getInt32Ty();
+    llvm::CallInst* zero = ir_.CreateCall(
+        llvm::InlineAsm::get(llvm::FunctionType::get(word, {word}, false), "", "=r,0", false), {ir_.getInt32(0)});
+    zero->setDoesNotAccessMemory();
+    zero->setDoesNotThrow();
+    zero->addFnAttr(llvm::Attribute::WillReturn);
+    return ir_.CreateOr(mask, ir_.CreateVectorSplat(lanes_of(mask), ir_.CreateIsNotNull(zero)));
+  }
+
   Value access(const Instruction& instruction, const Values& operands, Value mask) {
     const auto [dtype, lanes] = instruction.type;
     llvm::Type* type = stored_type(dtype, lanes);
@@ -100,7 +113,7 @@ class HostEmitter final : public Emitter {
     if (instruction.code == Code::store) {
       Value value = to_memory(narrowed_for_store(operands[kStored]));
       if (gathers) return ir_.CreateMaskedScatter(value, at, alignment, mask);
-      return mask != nullptr ? static_cast<Value>(ir_.CreateMaskedStore(value, at, alignment, mask))
+      return mask != nullptr ? static_cast<Value>(ir_.CreateMaskedStore(value, at, alignment, opaque_mask(mask)))
                              : ir_.CreateAlignedStore(value, at, alignment);
     }
     Value zero = llvm::Constant::getNullValue(type);

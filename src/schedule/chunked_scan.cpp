@@ -32,7 +32,8 @@ std::optional<std::int64_t> chunk_length(const Group& group, const Size& length,
   const std::int64_t filling = facts.ceiling(length) * facts.ceiling(rows) / (threads * lanes);
   // A narrow chunk is one run of memory, which a whole team should read together.
   const bool is_narrow = facts.ceiling(group.axes.back().extent) < strip;
-  return std::max(power_above(filling), kLeastColumnChunk) * (is_narrow ? kWarp / 2 : 1);
+  const int wanted = std::max(power_above(filling), kLeastColumnChunk) * (is_narrow ? kWarp / 2 : 1);
+  return at_most(wanted, power_below(facts.ceiling(length) / 8));  // so that there are totals to scan
 }
 
 }  // namespace

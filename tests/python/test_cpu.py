@@ -64,3 +64,10 @@ def test_vectors_that_the_cpu_lacks_are_refused():
     other = "neon" if platform.machine() == "x86_64" else "avx2"
     with pytest.raises(Exception, match=f"has no {other}"):
         torch.compile(torch.sin, backend="braze", options={"vectors": other})(torch.ones(3))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.bfloat16])
+def test_a_narrowing_store_of_one_lane_leaves_its_neighbours_alone(dtype, cpu):
+    x, memory = torch.rand(3, 65) * 100, torch.ones(3, 80, dtype=dtype)
+    cpu.compile(lambda target, x: target.copy_(x))(memory[:, :65], x)
+    assert torch.equal(memory, F.pad(x.to(dtype), (0, 15), value=1))

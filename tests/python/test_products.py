@@ -27,3 +27,12 @@ def test_a_one_by_one_convolution_in_channels_last_is_a_product(dynamic, target)
     weight, bias = (target.randn(*size, dtype=torch.bfloat16, grad=True) for size in [(24, 16, 1, 1), (24,)])
     library = ["mm", "addmm", *["convolution", "convolution_backward"] * dynamic]
     target.check(lambda *args: F.conv2d(*args).relu(), x, weight, bias, library=library, dynamic=dynamic)
+
+
+def test_an_images_channels_are_padded_once_for_both_passes(target):
+    if target.name not in ("h100", "cuda"):
+        pytest.skip("only a GPU gains")
+    x = target.randn(2, 3, 9, 10, dtype=torch.bfloat16).contiguous(memory_format=torch.channels_last).requires_grad_()
+    weight = target.randn(16, 3, 3, 3, dtype=torch.bfloat16, grad=True)
+    report = target.check(F.conv2d, x, weight, library=["convolution", "convolution_backward"])
+    assert sum("aten.constant_pad_nd" in kernel.ops for kernel in report.kernels) == 1, report

@@ -31,7 +31,9 @@ POOLS = {
 @pytest.mark.parametrize("name", POOLS)
 def test_windows_and_their_gradients_are_fused(name, target):
     x = target.randn(2, 8, 11, 12)
-    layout = torch.channels_last if target.name in ("h100", "cuda") else torch.contiguous_format
+    # PyTorch 2.11's own gradient of a padded average is wrong in channels-last on CUDA (pytorch/pytorch#188344).
+    is_last = target.name == "h100" or (target.name == "cuda" and name not in ("average", "average_fixed"))
+    layout = torch.channels_last if is_last else torch.contiguous_format
     target.check(POOLS[name], x.contiguous(memory_format=layout).requires_grad_(), dynamic=target.name == "tiny")
 
 

@@ -205,6 +205,8 @@ def check_training(model, batches, target, **settings):
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_an_architecture_trains_as_in_eager(name, real):
+    if (name, real.name) == ("poolformer", "cuda"):
+        pytest.skip("eager's gradient of its pooling is wrong in PyTorch 2.11 (pytorch/pytorch#188344)")
     model, inputs = ARCHITECTURES[name]()
     model(**inputs)  # transformers installs hooks on a first call, which Dynamo cannot trace
     check_training(model, [inputs], real)

@@ -87,7 +87,11 @@ def whole_interpolate(
         return functional.interpolate(input, *settings)
     # PyTorch checks the settings, and works out the shape and, under autocast, the dtype. Its values go unused.
     model = functional.interpolate(input.detach(), *settings)
-    return torch.ops.braze.interpolate(input.to(model.dtype), model.shape[2:], scales, mode, align_corners)
+    # CUDA's autocast interpolates in float32, which the traced decomposition forgets.
+    is_widened = input.is_cuda and torch.is_autocast_enabled("cuda") and input.dtype in (torch.float16, torch.bfloat16)
+    return torch.ops.braze.interpolate(
+        input.to(torch.float32 if is_widened else model.dtype), model.shape[2:], scales, mode, align_corners
+    )
 
 
 def keep_interpolation_whole(module: GraphModule) -> None:
