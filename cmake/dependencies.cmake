@@ -22,4 +22,7 @@ llvm_map_components_to_libnames(braze_llvm orcjit passes linker bitreader NVPTX 
 add_library(braze::dependencies INTERFACE IMPORTED)
 target_include_directories(braze::dependencies INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(braze::dependencies INTERFACE fmt::fmt TBB::tbb ${braze_llvm} ${SLEEF_LIBRARY} ${CMAKE_DL_LIBS})
-target_link_options(braze::dependencies INTERFACE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+target_link_options(braze::dependencies INTERFACE LINKER:--gc-sections)
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize") # a sanitizer's own library must export its malloc
+  target_link_options(braze::dependencies INTERFACE LINKER:--exclude-libs,ALL)
+endif()

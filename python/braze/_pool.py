@@ -37,6 +37,10 @@ def make_workspace(gpu: int, stream: int) -> None:
             leave(gpu, workspace_pool(gpu))
 
 
+def make_pool(gpu: int) -> "Pool | None":
+    return Pool(gpu) if torch.cuda.get_allocator_backend() == "native" else None
+
+
 class Pool:
     def __init__(self, gpu: int) -> None:
         self._gpu = gpu
@@ -53,7 +57,18 @@ class Pool:
             return False
         self._reserved = torch.cuda.memory_reserved(self._gpu)
         torch._C._cuda_beginAllocateCurrentThreadToPool(self._gpu, self._id)
-        return True
+        if self._gets_allocations():
+            return True
+        leave(self._gpu, self._id)
+        return False
+
+    def _gets_allocations(self) -> bool:
+        """Caching may be off, or a pool of the user's may come first."""
+        try:
+            address = torch.empty(1, device=self._gpu).data_ptr()
+        except torch.OutOfMemoryError:
+            return False
+        return any(0 <= address - s["address"] < s["total_size"] for s in torch.cuda.memory_snapshot(self._id))
 
     def end(self) -> int:
         """Returns how many bytes the pool has grown by."""

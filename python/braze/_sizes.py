@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from braze import _native
 from braze._native import DType, Graph, Place, ScalarOp, Size, Value
@@ -69,7 +69,11 @@ class Sizes:
         return True
 
     def of(self, number: Integer) -> Size:
-        return self._convert(number.node.expr) if isinstance(number, torch.SymInt) else Size(number)
+        if not isinstance(number, torch.SymInt):
+            return Size(number)
+        # Tracing broadcasts a size such as s // 2 once a guard says that it is 1, but leaves it symbolic.
+        is_one = number.node.hint == 1 and not number.node.expr.is_Symbol and statically_known_true(number == 1)
+        return Size(1) if is_one else self._convert(number.node.expr)
 
     def shape(self, numbers: Iterable[Integer]) -> list[Size]:
         return [self.of(number) for number in numbers]

@@ -10,12 +10,12 @@ bool& recording() {
 
 class TorchPool final : public GraphPool {
  public:
-  explicit TorchPool(int gpu) : gpu_(gpu), pool_(nb::module_::import_("braze._pool").attr("Pool")(gpu)) {}
+  TorchPool(int gpu, nb::object pool) : gpu_(gpu), pool_(std::move(pool)) {}
 
   void record(std::span<void* const> library_streams, const std::function<void()>& work) override {
     nb::list streams;
     for (void* stream : library_streams) streams.append(reinterpret_cast<std::uintptr_t>(stream));
-    if (!nb::cast<bool>(pool_.attr("begin")(streams))) throw std::runtime_error("the libraries have no workspace");
+    if (!nb::cast<bool>(pool_.attr("begin")(streams))) throw std::runtime_error("the pool cannot be used now");
     std::exception_ptr failure;
     recording() = true;
     try {
@@ -50,7 +50,11 @@ class TorchPool final : public GraphPool {
 
 }  // namespace
 
-std::shared_ptr<GraphPool> make_torch_pool(int gpu) { return std::make_shared<TorchPool>(gpu); }
+std::shared_ptr<GraphPool> make_torch_pool(int gpu) {
+  nb::object pool = nb::module_::import_("braze._pool").attr("make_pool")(gpu);
+  if (pool.is_none()) throw std::runtime_error("this allocator has no private pools");
+  return std::make_shared<TorchPool>(gpu, std::move(pool));
+}
 
 bool is_recording() { return recording(); }
 

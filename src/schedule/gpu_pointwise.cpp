@@ -75,7 +75,9 @@ class Transposer {
  public:
   Transposer(Lowering& l, int other) : l_(l), group_(l.group), inner_(count(l.group.axes) - 1), other_(other) {
     const int threads = l.b.kernel.threads = l.device.block_threads;
-    const bool is_light = accesses(group_).size() <= 3 && choose_lanes(group_, l.facts, false).count > 1;
+    const auto is_narrow = [](const Access& access) { return bytes(access.dtype) <= 4; };
+    const bool is_light = accesses(group_).size() <= 3 && std::ranges::all_of(accesses(group_), is_narrow) &&
+                          choose_lanes(group_, l.facts, false).count > 1;
     const int area = threads * (is_light ? 2 : 1) * kTileElementsEach;
     const int side = power_above(static_cast<std::int64_t>(std::sqrt(area)));
     const int other_most = power_above(l.facts.ceiling(group_.axes[other].extent));

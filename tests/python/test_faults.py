@@ -136,3 +136,17 @@ def peak_after(calls):
 
 print(-peak_after(50_000) + peak_after(1_000_000))"""
     assert int(run_python(SOFTMAX + program)) < 2048  # KiB: two bytes for each call
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    "setting", ["PYTORCH_NO_CUDA_MEMORY_CACHING=1", "PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync"]
+)
+def test_a_cuda_allocator_without_private_pools_gets_no_graphs(setting, monkeypatch):
+    monkeypatch.setenv(*setting.split("="))
+    program = """import torch, braze
+fn = torch.compile(lambda x: ((x @ x).relu() @ x).softmax(0) @ x + 1, backend="braze")
+x = torch.randn(64, 64, device="cuda")
+first = fn(x)
+print(all(torch.equal(fn(x), first) for _ in range(9)), braze.stats()["graph_replays"])"""
+    assert run_python(program) == "True 0\n"

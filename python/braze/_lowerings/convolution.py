@@ -4,17 +4,14 @@ One of 1x1 is a matrix product: cuDNN runs it as one, but costs the host more. A
 once for both passes, where cuDNN would do that in each.
 """
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from braze._lowerings.padding import padded
+from braze._lowerings.padding import UNIT, padded
 from braze._lowerings.table import aten
-
-UNIT = int(os.environ.get("UNIT", 8))  # KNOB
 
 Integers = Sequence[int]
 
