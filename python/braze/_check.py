@@ -41,7 +41,7 @@ def evaluate(root: Node, known: Values, pure: set[Node], convert: Callable[[Any]
         elif missing := [operand for operand in node.all_input_nodes if operand not in values]:
             pending += missing
         elif node in pure and callable(node.target):
-            args, kwargs = map_arg(map_aggregate((node.args, node.kwargs), convert), values.__getitem__)  # type: ignore[misc]
+            args, kwargs = map_arg(map_aggregate((node.args, node.kwargs), convert), values.__getitem__)
             values[node] = node.target(*args, **kwargs)
         else:
             raise NoReferenceError
@@ -86,7 +86,7 @@ class Checker:
                 if value is not None:
                     known[node] = value
 
-            results = runner.watch(arguments, observe)
+            results: Any = runner.watch(arguments, observe)
             if saves is not None and (key := self._key(results[saves])):
                 self._pending[key] = known
                 if len(self._pending) > MOST_PENDING_PASSES:

@@ -18,7 +18,7 @@ LIBRARY_OPS = {"aten.index_put", "aten.index_add", "aten.linalg_solve_triangular
 @pytest.mark.parametrize("name", CASES)
 def test_agrees_with_eager_in_generated_kernels(name, target, monkeypatch):
     report = braze.Report()
-    monkeypatch.setattr(_backend, "Compiler", lambda options, _: Compiler(options, report._extend))
+    monkeypatch.setattr(_backend, "Compiler", lambda options, *_: Compiler(options, report._extend))
     assert runner.check(CASES[name], "braze", target.device, target.options.get("simulate")) is None
     assert report.kernels
     assert {call.op for call in report.library_calls if "between devices" not in call.reason} <= LIBRARY_OPS

@@ -47,7 +47,8 @@ def test_many_threads_and_streams_share_one_function_while_it_compiles_new_sizes
 def test_eight_processes_fill_one_cold_cache_while_some_die_in_the_middle_of_a_write(tmp_path):
     body = "print(all(works(3, 1 << n) for n in range(1, 12)), braze.stats()['kernels_compiled'])"
     # Past this limit on the size of files, a write kills its process and leaves half an entry.
-    dies = "import resource\nsignal.signal(signal.SIGXFSZ, signal.SIG_DFL)\nresource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+    dies = "import resource\nsignal.signal(signal.SIGXFSZ, signal.SIG_DFL)\n"
+    dies += "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
     dies += "resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))\nworks(os.getpid() % 50 + 2, 3, 3, 77)\n"
     programs = [SOFTMAX + (dies if number % 3 == 0 else "") + body for number in range(8)]
     processes = [
