@@ -72,7 +72,8 @@ Value normal(Value seed, const Shape& shape, DType dtype, int stream) {
 }
 
 Value bernoulli(Value seed, const Shape& shape, double probability, int stream) {
-  if (!(probability >= 0 && probability <= 1)) refuse("bernoulli: the probability {} is not in [0, 1]", probability);
+  if (std::isnan(probability) || probability < 0 || probability > 1)
+    refuse("bernoulli: the probability {} is not in [0, 1]", probability);
   const Value bits = Words(seed, shape, stream).narrow();
   const std::int64_t chosen = std::llround(probability * 0x1p32);
   return chosen == 0 ? bits < 0 : bits <= chosen - 1;

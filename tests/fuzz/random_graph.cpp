@@ -41,7 +41,7 @@ class Generator {
   int below(std::int64_t limit) { return static_cast<int>(random_() % limit); }
   bool chance(double probability) { return below(1000) < 1000 * probability; }
   template <typename Range>
-  typename Range::value_type pick(const Range& range) {
+  Range::value_type pick(const Range& range) {
     return range[below(count(range))];
   }
   std::int64_t known(const Size& size) const { return evaluate(size, case_.symbols); }

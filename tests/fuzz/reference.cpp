@@ -135,6 +135,7 @@ void for_each_position(const Extents& shape, const std::function<void(const Exte
 
 std::vector<Dense> evaluate_plainly(const Graph& graph, std::vector<Dense> inputs, Integers symbols) {
   std::vector<Dense> values;
+  values.reserve(graph.size());
   auto input = inputs.begin();
   for (NodeId id = 0; id < graph.size(); ++id)
     values.push_back(graph[id].op == Op::input ? std::move(*input++)
