@@ -1,5 +1,6 @@
 // CuPy's arrays, its current stream and its memory pool. CuPy has no C API, but these attributes are compiled code.
 #include "array_library.h"
+#include "gil.h"
 
 namespace braze::python {
 namespace {
@@ -23,14 +24,14 @@ class CuPy final : public ArrayLibrary {
   std::optional<Allocation> reserve(const Layout& layout) const override {
     if (!layout.place.is_gpu()) return std::nullopt;
     const std::int64_t size = std::max<std::int64_t>(span_bytes(layout), 1);
-    const nb::gil_scoped_acquire locked;
+    const Locked locked;
     nb::object pointer = allocate_(size);
     if (nb::cast<int>(pointer.attr(device_id_)) != layout.place.gpu)
       pointer = adapter.attr("allocate_on")(layout.place.gpu, size);
     void* data = address(pointer);
     return Allocation{{pointer.release().ptr(),
                        [](PyObject* owner) {
-                         const nb::gil_scoped_acquire relocked;
+                         const Locked relocked;
                          Py_DECREF(owner);
                        }},
                       data};

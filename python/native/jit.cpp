@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "gil.h"
 #include "jit_arguments.h"
 
 namespace braze::python {
@@ -126,7 +127,7 @@ class Run final : public NativeHost {
 
   template <typename Work>
   std::invoke_result_t<Work> unlocked(const Work& work) {
-    const nb::gil_scoped_release released;
+    const Unlocked released;
     auto result = work();
     if (is_through_dlpack_) synchronize(place_.gpu);
     return result;

@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "gil.h"
 
 namespace braze::python {
 namespace {
@@ -56,6 +57,7 @@ void bind_report(nb::module_& module) {
 
 NB_MODULE(_native, module) {     // NOLINT
   nb::set_leak_warnings(false);  // PyTorch's caches keep compiled graphs alive at exit
+  braze::python::Unlocked::guard_exit();
   braze::python::bind_errors(module);
   braze::python::bind_report(module);
   braze::python::bind_graph(module);

@@ -1,6 +1,7 @@
 // PyTorch as braze's host, and the callable that AOTAutograd runs.
 #include <algorithm>
 
+#include "gil.h"
 #include "torch_direct.h"
 #include "torch_pool.h"
 
@@ -111,7 +112,7 @@ class TorchHost final : public Host {
   }
 
   void parallel_for(std::int64_t count, std::int64_t grain, Task task, void* context) override {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     if (abi_.parallel_for(0, count, grain, task, context) != 0)
       throw std::runtime_error("PyTorch failed to start its threads");
   }
@@ -188,7 +189,7 @@ class TorchHost final : public Host {
     std::vector<Aten> handles(operands.size());
     std::ranges::transform(operands, handles.begin(), [](const Tensor* operand) { return aten_of(*operand); });
     // Another thread that synchronized the device would fail during a capture, so Python stays locked then.
-    std::optional<nb::gil_scoped_release> unlocked;
+    std::optional<Unlocked> unlocked;
     if (!is_recording()) unlocked.emplace();
     auto results = call.run(handles, target);
     unlocked.reset();

@@ -1,5 +1,6 @@
 // PyTorch's tensors, its current stream, its allocator and its threads, for `braze.jit`.
 #include "array_library.h"
+#include "gil.h"
 #include "torch_abi.h"
 
 namespace braze::python {
@@ -21,7 +22,7 @@ class Torch final : public ArrayLibrary {
                            abi_.dtype_codes.at(static_cast<int>(layout.dtype)),
                            layout.place.is_gpu() ? abi_.cuda : abi_.cpu, layout.place.gpu, &made) != 0) {
       // The shim's errors carry no message. Python raises the real one, such as OutOfMemoryError.
-      const nb::gil_scoped_acquire locked;
+      const Locked locked;
       if (PyErr_Occurred() != nullptr) throw nb::python_error();
       adapter.attr("allocate_on")(layout.place.gpu, span_bytes(layout));
       throw std::bad_alloc();

@@ -55,9 +55,9 @@ void Tiler::count_packs() {
 
 /// What a held row reserves and does not use is lost, so a kernel that runs for long is built for a narrow class.
 int64_t Tiler::longest(const Size& length) {
+  constexpr int64_t kLeastElements = 1 << 23;  // below this, the gain does not repay more compilations
   const Size elements = product(group_.extents(first_integers(count(group_.axes))));
-  const bool is_large =
-      !length.is_constant() && !facts_.less(elements, static_cast<int64_t>(device_.bytes_per_us * device_.launch_us));
+  const bool is_large = !length.is_constant() && !facts_.less(elements, kLeastElements);
   return facts_.ceiling(length, is_large ? 2 : 0);
 }
 
