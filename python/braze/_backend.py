@@ -117,12 +117,13 @@ class Compiler:
         # By this count DDP's graph splitter knows to make the first call, which AOTAutograd answers with fakes.
         counters["aot_autograd"]["total"] += 1
         simulates = bool(self.options.simulate)
+        inputs = list(example_inputs)
         # braze never overwrites a saved tensor, so `retain_graph` need not be refused.
         with torch._functorch.config.patch(donated_buffer=False):
             compiled: Callable[..., Any] = aot_module_simplified(
                 module,
                 example_inputs,
-                fw_compiler=lambda *graph: self.compile_forward(example_inputs, *graph),
+                fw_compiler=lambda *graph: self.compile_forward(inputs, *graph),
                 bw_compiler=self.compile_backward,  # type: ignore[arg-type]
                 partition_fn=self.partition,
                 decompositions=decompositions()
@@ -130,6 +131,7 @@ class Compiler:
                 | convolution_decompositions(simulates),
                 keep_inference_input_mutations=True,
             )
+        inputs.clear()  # the backward pass keeps the compilers, which must not keep the first call's tensors
         if not self.mutates:
             return self.unwrapped or compiled
 

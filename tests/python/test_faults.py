@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from support import needs_gpu, run_python
+from torch.multiprocessing.reductions import StorageWeakRef
 
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 SOFTMAX = """import os, signal, sys, threading, time
@@ -153,3 +154,14 @@ x = torch.randn(64, 64, device="cuda")
 first = fn(x)
 print(all(torch.equal(fn(x), first) for _ in range(9)), braze.stats()["graph_replays"])"""
     assert run_python(program) == "True 0\n"
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_the_first_calls_inputs_are_not_kept(trains):
+    compiled = torch.compile(lambda x: x.softmax(-1).square().sum(), backend="braze")
+    x = torch.randn(8, 8, requires_grad=trains) * 2
+    storage, loss = StorageWeakRef(x.untyped_storage()), compiled(x)
+    if trains:
+        loss.backward()
+    del x, loss
+    assert storage.expired()
