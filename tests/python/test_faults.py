@@ -30,6 +30,7 @@ def works(*shape):
 def test_many_threads_and_streams_share_one_function_while_it_compiles_new_sizes(device, monkeypatch):
     # Threads race to restore this setting, which `dynamic` changes, and later tests would inherit the loser's value.
     monkeypatch.setattr(torch._dynamo.config, "assume_static_by_default", True)
+
     def fn(x):
         return (x * x.sum()).amax(0), x.cumsum(1)
 
