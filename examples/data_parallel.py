@@ -74,6 +74,7 @@ def main() -> None:
             print(f"step {step:2}: loss {losses[step]:.5f}, eager {expected[step]:.5f}")
         torch.testing.assert_close(losses, expected, rtol=1e-4, atol=0)
         print(f"{processes} processes match one eager process")
+    dist.barrier()  # gloo aborts if Python exits while its threads still hold a tensor
     dist.destroy_process_group()
 
 

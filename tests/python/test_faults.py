@@ -26,11 +26,16 @@ def works(*shape):
 """
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_many_threads_and_streams_share_one_function_while_it_compiles_new_sizes(device, monkeypatch):
-    # Threads race to restore this setting, which `dynamic` changes, and later tests would inherit the loser's value.
-    monkeypatch.setattr(torch._dynamo.config, "assume_static_by_default", True)
+@pytest.fixture
+def static_by_default():
+    """Threads race to restore this setting, which `dynamic` changes, and later tests would inherit the result."""
+    with torch._dynamo.config.patch(assume_static_by_default=True):
+        yield
 
+
+@pytest.mark.usefixtures("static_by_default")
+@pytest.mark.parametrize("device", DEVICES)
+def test_many_threads_and_streams_share_one_function_while_it_compiles_new_sizes(device):
     def fn(x):
         return (x * x.sum()).amax(0), x.cumsum(1)
 
