@@ -97,11 +97,13 @@ def long(x):
 def interrupt():
     while braze.stats()["compile_microseconds"] == 0:
         time.sleep(0.001)
-    os.kill(os.getpid(), signal.SIGINT)
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-threading.Thread(target=interrupt).start()
+thread = threading.Thread(target=interrupt)
+thread.start()
 try:
     long(np.zeros((9, 8)))
+    thread.join()  # on a busy machine the signal may come late
 except KeyboardInterrupt:
     print("interrupted", long(np.zeros((9, 8))).sum(), works(3, 5))"""
     assert run_python(SOFTMAX + program) == "interrupted 0.0 True\n"
