@@ -97,13 +97,12 @@ def long(x):
 def interrupt():
     while braze.stats()["compile_microseconds"] == 0:
         time.sleep(0.001)
-    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    os.kill(os.getpid(), signal.SIGINT)
 
-thread = threading.Thread(target=interrupt)
-thread.start()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+threading.Thread(target=interrupt).start()
 try:
     long(np.zeros((9, 8)))
-    thread.join()  # on a busy machine the signal may come late
 except KeyboardInterrupt:
     print("interrupted", long(np.zeros((9, 8))).sum(), works(3, 5))"""
     assert run_python(SOFTMAX + program) == "interrupted 0.0 True\n"
