@@ -219,15 +219,30 @@ void zero(int gpu, void* stream, void* data, std::int64_t size) {
   call<"cuMemsetD8Async">(data, static_cast<unsigned char>(0), static_cast<std::size_t>(size), stream);
 }
 
-double microseconds(int gpu, void* stream, const std::function<void()>& work) {
+void copy(int gpu, void* stream, void* target, const void* source, std::int64_t size) {
   const Current current(gpu);
-  const auto start = record_event(stream, 0);
+  call<"cuMemcpyDtoDAsync_v2">(target, source, static_cast<std::size_t>(size), stream);
+}
+
+Stopwatch::Stopwatch(int gpu, void* stream, const std::function<void()>& work) : gpu_(gpu) {
+  const auto now = [&] {
+    const Current current(gpu);
+    return record_event(stream, 0);
+  };
+  start_ = now();
   work();
-  const auto end = record_event(stream, 0);
+  end_ = now();
+}
+
+std::optional<double> Stopwatch::microseconds() const {
+  const Current current(gpu_);
+  // In any other mode, asking about an event would break a capture on another thread.
+  int mode = kRelaxedCapture;
+  call<"cuThreadExchangeStreamCaptureMode">(&mode);
   float milliseconds = 0;
-  call<"cuEventSynchronize">(end.get());
-  call<"cuEventElapsedTime">(&milliseconds, start.get(), end.get());
-  return milliseconds * 1e3;
+  const int status = try_call<"cuEventElapsedTime">(&milliseconds, start_.get(), end_.get());
+  call<"cuThreadExchangeStreamCaptureMode">(&mode);
+  return status == 0 ? std::optional(milliseconds * 1e3) : std::nullopt;
 }
 
 void* allocate(int gpu, void* stream, std::int64_t size) {

@@ -1,6 +1,8 @@
 // The CUDA driver, opened on first use. Work on the CPU never gets here.
 #pragma once
 
+#include <optional>
+
 #include "base/device.h"
 #include "runtime/plan.h"
 
@@ -26,9 +28,19 @@ std::shared_ptr<const Launchable> load(int gpu, const std::string& cubin, const 
 /// stream is being captured, since the graph may be replayed on any stream.
 void* stream_counters(int gpu, void* stream, std::int64_t size);
 void zero(int gpu, void* stream, void* data, std::int64_t size);
+void copy(int gpu, void* stream, void* target, const void* source, std::int64_t size);
 
-/// The time that the GPU spends on what `work` puts on the stream. It waits for that.
-double microseconds(int gpu, void* stream, const std::function<void()>& work);
+/// The time that the GPU spends on what `work` puts on the stream.
+class Stopwatch {
+ public:
+  Stopwatch(int gpu, void* stream, const std::function<void()>& work);
+  /// Nothing while the GPU is still at it.
+  std::optional<double> microseconds() const;
+
+ private:
+  int gpu_;
+  std::shared_ptr<void> start_, end_;
+};
 
 /// Memory in the order of the stream.
 void* allocate(int gpu, void* stream, std::int64_t size);

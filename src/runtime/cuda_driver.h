@@ -10,6 +10,9 @@
 
 namespace braze::cuda {
 
+/// The mode that forbids other threads nothing.
+inline constexpr int kRelaxedCapture = 2;
+
 [[noreturn]] inline void fail(const std::string& message) { throw Error(Error::Kind::device, message); }
 
 void* driver_symbol(const char* name);

@@ -7,8 +7,6 @@ namespace {
 
 constexpr unsigned kNonBlockingStream = 1;
 constexpr unsigned kUntimedEvent = 2;
-/// The mode that forbids other threads nothing.
-constexpr int kRelaxedCapture = 2;
 
 struct KernelNode {
   void* function;

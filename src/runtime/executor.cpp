@@ -28,6 +28,10 @@ void Executor::perform(const Plan::Step& step) {
   std::visit([this](const auto& alternative) { perform(alternative); }, step);
 }
 
+void Executor::perform(int begin, int end) {
+  for (int i = begin; i < end; ++i) perform(sized.plan.steps[i]);
+}
+
 Results Executor::finish() {
   const Integers integers = sized.range(sized.plan.integer_outputs);
   return {map(sized.plan.outputs,

@@ -18,6 +18,8 @@ class Executor {
   /// A buffer that already exists is not allocated again, and a library writes its result into it.
   void perform(const Plan::Step& step);
   void perform(const Plan::Allocate& step);
+  /// The plan's steps in [begin, end).
+  void perform(int begin, int end);
   Results finish();
 
   Tensor& slot(int id) { return slots_[id]; }

@@ -4,6 +4,7 @@
 
 #include "base/containers.h"
 #include "base/counters.h"
+#include "runtime/cuda.h"
 
 namespace braze {
 namespace {
@@ -68,6 +69,8 @@ class Recording::Recorder {
         record_step(steps_[i]);
       }
     }
+    for (const int slot : segment_.copied)
+      recording_.copied_.emplace_back(slot, std::exchange(executor_.slot(slot), {}).data);
   }
 
  private:
@@ -149,7 +152,7 @@ std::shared_ptr<Recording> Recording::make(Executor& executor, const Segment& se
   return recording;
 }
 
-void Recording::launch(Executor& executor, void* stream) {
+void Recording::launch(Executor& executor, int gpu, void* stream) {
   cuda::Graph& graph = graph_.value();
   for (Node& node : patched_) {
     Executor::Arguments wanted = node.arguments;
@@ -159,6 +162,11 @@ void Recording::launch(Executor& executor, void* stream) {
     node.arguments = std::move(wanted);
   }
   graph.launch(stream);
+  for (const auto& [slot, source] : copied_) {
+    executor.perform(Plan::Allocate{slot});
+    if (const std::int64_t size = executor.sized.bytes(slot); size > 0)
+      cuda::copy(gpu, stream, executor.slot(slot).data, source, size);
+  }
 }
 
 }  // namespace braze

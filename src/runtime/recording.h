@@ -14,7 +14,7 @@ class Recording {
   static std::shared_ptr<Recording> make(Executor& executor, const Segment& segment, int gpu, std::uint64_t stream_id);
 
   bool is_evicted() const { return !graph_; }
-  void launch(Executor& executor, void* stream);
+  void launch(Executor& executor, int gpu, void* stream);
 
  private:
   struct Node {
@@ -28,6 +28,7 @@ class Recording {
   std::shared_ptr<GraphPool> pool_;
   std::optional<cuda::Graph> graph_;
   std::vector<Node> patched_;
+  std::vector<std::pair<int, const void*>> copied_;  // slots, and where the graph leaves them
 };
 
 }  // namespace braze

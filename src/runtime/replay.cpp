@@ -12,6 +12,14 @@ namespace {
 /// After this many new ones in a row, the buffers that differ are taken to move for good.
 constexpr int kMostTakes = 40;
 constexpr int kMostDoublings = 10;
+/// Fewer long steps than this cannot cost the host much, even a slow one.
+constexpr int kLeastLongSteps = 32;
+
+int launches_in(const std::vector<Segment>& segments) {
+  int launches = 0;
+  for (const Segment& segment : segments) launches += segment.kernels + segment.calls;
+  return launches;
+}
 
 /// Guards every script and recording. Nobody waits for it, since its holder may be waiting for a lock of
 /// the host's that they hold: they run their steps one by one instead.
@@ -29,36 +37,53 @@ std::shared_ptr<Replayer::Script> Replayer::script(const Host& host) {
   if (has_no_segments_ || !has_run_.exchange(true) || !host.records_graphs()) return nullptr;
   const auto lock = try_to_lock();
   if (!lock) return nullptr;
-  if (script_ != nullptr) return script_;
-  const std::vector<Plan::View>& slots = sized_.plan.slots;
-  const auto on_gpu = std::ranges::find_if(slots, &Place::is_gpu, &Plan::View::place);
-  std::vector<Segment> segments;
-  if (on_gpu != slots.end()) {
-    if (moves_.empty()) gpu_ = on_gpu->place, moves_.resize(slots.size());
-    segments = cut_into_segments(sized_, gpu_, host, moves_);
+  if (const std::optional<bool> is_slow = pace_ ? pace_->is_host_slow() : std::nullopt) {
+    pace_.reset();
+    if (*is_slow) replays_long_steps_ = true, script_ = nullptr;
   }
-  has_no_segments_ = segments.empty();
-  if (!segments.empty()) script_ = std::make_shared<Script>(Script{segments, std::vector<History>(segments.size())});
-  return script_;
+  const auto cut = [&](bool with_long_steps) { return cut_into_segments(sized_, gpu_, host, moves_, with_long_steps); };
+  if (script_ == nullptr) {
+    const std::vector<Plan::View>& slots = sized_.plan.slots;
+    const auto on_gpu = std::ranges::find_if(slots, &Place::is_gpu, &Plan::View::place);
+    const bool is_first = moves_.empty();
+    moves_.resize(slots.size());
+    if (on_gpu != slots.end() && is_first) gpu_ = on_gpu->place;
+    const std::vector<Segment> segments = gpu_.is_gpu() ? cut(replays_long_steps_) : std::vector<Segment>{};
+    if (is_first && gpu_.is_gpu() && launches_in(cut(true)) >= launches_in(segments) + kLeastLongSteps) pace_.emplace();
+    script_ = std::make_shared<Script>(Script{segments, std::vector<History>(segments.size())});
+  }
+  wants_lap_ = pace_ && pace_->wants_laps();
+  has_no_segments_ = script_->segments.empty() && !pace_;
+  return has_no_segments_ ? nullptr : script_;
 }
 
 Results Replayer::run(Host& host, std::span<Argument> inputs) {
   const std::shared_ptr<Script> script = this->script(host);
   void* const stream = script != nullptr ? host.stream(gpu_.gpu) : nullptr;
   const auto stream_id = script != nullptr ? cuda::idle_stream_id(gpu_.gpu, stream) : std::nullopt;
-  Executor executor(sized_, stream_id ? nullptr : &arena_, host, inputs);
-  const std::vector<Plan::Step>& steps = sized_.plan.steps;
-  int next = 0;
-  const auto run_until = [&](int end) {
-    for (; next < end; ++next) executor.perform(steps[next]);
-  };
-  for (int i = 0; stream_id && i < count(script->segments); ++i) {
-    const Segment& segment = script->segments[i];
-    run_until(segment.begin);
-    if (replay(executor, segment, script->histories[i], stream, *stream_id)) next = segment.end;
+  const bool is_lap = stream_id && wants_lap_;
+  const bool replays = stream_id && !is_lap && !script->segments.empty();
+  Executor executor(sized_, replays ? nullptr : &arena_, host, inputs);
+  const auto run_plainly = [&] { executor.perform(0, count(sized_.plan.steps)); };
+  if (replays) {
+    run_script(executor, *script, stream, *stream_id);
+  } else if (is_lap) {
+    Pace::Lap lap = Pace::time(gpu_.gpu, stream, run_plainly);
+    if (const auto lock = try_to_lock(); lock && pace_) pace_->add(std::move(lap));
+  } else {
+    run_plainly();
   }
-  run_until(count(steps));
   return executor.finish();
+}
+
+void Replayer::run_script(Executor& executor, Script& script, void* stream, std::uint64_t stream_id) {
+  int next = 0;
+  for (int i = 0; i < count(script.segments); ++i) {
+    const Segment& segment = script.segments[i];
+    executor.perform(next, segment.begin);
+    next = replay(executor, segment, script.histories[i], stream, stream_id) ? segment.end : segment.begin;
+  }
+  executor.perform(next, count(sized_.plan.steps));
 }
 
 bool Replayer::replay(Executor& executor, const Segment& segment, History& history, void* stream,
@@ -89,7 +114,7 @@ bool Replayer::replay(Executor& executor, const Segment& segment, History& histo
     counters.kernel_launches.fetch_add(segment.kernels, std::memory_order_relaxed);
     counters.library_calls.fetch_add(segment.calls, std::memory_order_relaxed);
   }
-  take.recording->launch(executor, stream);
+  take.recording->launch(executor, gpu_.gpu, stream);
   counters.graph_replays.fetch_add(1, std::memory_order_relaxed);
   lock.unlock();
   for (const int slot : segment.released) executor.slot(slot) = {};

@@ -4,6 +4,7 @@
 #include <map>
 #include <thread>
 
+#include "runtime/pace.h"
 #include "runtime/recording.h"
 
 namespace braze {
@@ -35,14 +36,17 @@ class Replayer {
   };
 
   std::shared_ptr<Script> script(const Host& host);
+  void run_script(Executor& executor, Script& script, void* stream, std::uint64_t stream_id);
   bool replay(Executor& executor, const Segment& segment, History& history, void* stream, std::uint64_t stream_id);
   void note_moving_buffers(const Segment& segment, const Addresses& before, const Addresses& now);
 
   const SizedPlan& sized_;
   const Arena arena_;
-  std::atomic<bool> has_run_, has_no_segments_;
+  std::atomic<bool> has_run_, has_no_segments_, wants_lap_;
   Place gpu_;
   std::vector<bool> moves_;
+  std::optional<Pace> pace_;  // until it has said whether long steps are to be replayed too
+  bool replays_long_steps_ = false;
   std::shared_ptr<Script> script_;
 };
 

@@ -13,7 +13,9 @@ constexpr int kLeastSteps = 4;
 /// A step that moves more, apart from its weights, takes longer on the GPU than on the host.
 constexpr std::int64_t kMostStepBytes = 16 << 20;
 /// What a segment has allocated at any one time. A replay needs up to this much more memory than a plain run.
-constexpr std::int64_t kMostLiveBytes = 128 << 20;
+constexpr std::int64_t kMostLiveBytes = 96 << 20;
+/// Copying this much takes the GPU about as long as a launch does.
+constexpr std::int64_t kMostCopiedBytes = 4 << 20;
 
 std::vector<int> slots_of(const Plan::Step& step) {
   std::vector<int> slots;
@@ -28,16 +30,17 @@ std::vector<int> slots_of(const Plan::Step& step) {
 
 class Cutter {
  public:
-  Cutter(const SizedPlan& sized, Place gpu, const Host& host, const std::vector<bool>& moves)
+  Cutter(const SizedPlan& sized, Place gpu, const Host& host, const std::vector<bool>& moves, bool with_long_steps)
       : sized_(sized),
         steps_(sized.plan.steps),
         host_(host),
+        gpu_(gpu),
         born_(sized.plan.slots.size(), -1),
         dies_(sized.plan.slots.size(), std::numeric_limits<int>::max()) {
     for (int i = 0; i < count(steps_); ++i) {
       for (const int slot : births(i)) born_[slot] = i;
       if (const auto* release = std::get_if<Plan::Free>(&steps_[i])) dies_[release->slot] = i;
-      is_outside_.push_back(!can_record(steps_[i], gpu, moves));
+      is_outside_.push_back(!can_record(steps_[i], moves) || (!with_long_steps && is_long(steps_[i])));
     }
   }
 
@@ -55,15 +58,26 @@ class Cutter {
     return call != nullptr ? call->results : std::vector<int>{};
   }
 
-  bool can_record(const Plan::Step& step, Place gpu, const std::vector<bool>& moves) const {
+  bool library_allocates(int step) const {
+    const auto* call = std::get_if<Plan::Call>(&steps_[step]);
+    return call != nullptr && host_.kind_of(call->function) != Host::CallKind::fills;
+  }
+
+  bool is_long(const Plan::Step& step) const {
     std::int64_t bytes = 0;
     for (const int slot : slots_of(step)) bytes += born_[slot] >= 0 ? sized_.bytes(slot) : 0;
-    if (bytes > kMostStepBytes || std::holds_alternative<Plan::Draw>(step)) return false;
-    if (const auto* run = std::get_if<Plan::Run>(&step)) return run->place == gpu;
+    return bytes > kMostStepBytes;
+  }
+
+  bool is_known(const Plan::View& view) const { return view.dtype != DType::opaque && view.place == gpu_; }
+
+  bool can_record(const Plan::Step& step, const std::vector<bool>& moves) const {
+    if (std::holds_alternative<Plan::Draw>(step)) return false;
+    if (const auto* run = std::get_if<Plan::Run>(&step)) return run->place == gpu_;
     const auto* call = std::get_if<Plan::Call>(&step);
     if (call == nullptr) return true;
-    const auto is_known = [&](const Plan::View& view) { return view.dtype != DType::opaque && view.place == gpu; };
-    return host_.kind_of(call->function) != Host::CallKind::unknown && std::ranges::all_of(call->operands, is_known) &&
+    return host_.kind_of(call->function) != Host::CallKind::unknown &&
+           std::ranges::all_of(call->operands, [&](const Plan::View& view) { return is_known(view); }) &&
            std::ranges::none_of(slots_of(step), [&](int slot) { return moves[slot]; });
   }
 
@@ -92,15 +106,16 @@ class Cutter {
     return found;
   }
 
-  /// What a library allocates during a recording lies in the graph's own memory, so it cannot be handed out.
+  /// What a library allocates during a recording lies in the graph's own memory, so only a copy can be handed out.
   bool exclude_escaping_results(const std::vector<Segment>& segments) {
     bool excluded = false;
     for (const Segment& segment : segments) {
       for (int i = segment.begin; i < segment.end; ++i) {
-        const auto* call = std::get_if<Plan::Call>(&steps_[i]);
-        if (call == nullptr || host_.kind_of(call->function) == Host::CallKind::fills) continue;
-        if (std::ranges::any_of(call->results, [&](int slot) { return dies_[slot] >= segment.end; }))
-          is_outside_[i] = excluded = true;
+        const auto is_stuck = [&](int slot) {
+          return dies_[slot] >= segment.end &&
+                 (!is_known(sized_.plan.slots[slot]) || sized_.bytes(slot) > kMostCopiedBytes);
+        };
+        if (library_allocates(i) && std::ranges::any_of(births(i), is_stuck)) is_outside_[i] = excluded = true;
       }
     }
     return excluded;
@@ -110,10 +125,10 @@ class Cutter {
     std::set<int> baked, patched;
     for (int i = segment.begin; i < segment.end; ++i) {
       for (const int slot : births(i)) {
-        if (dies_[slot] >= segment.end) segment.results.push_back(slot);
+        if (dies_[slot] >= segment.end) (library_allocates(i) ? segment.copied : segment.results).push_back(slot);
       }
       for (const int slot : slots_of(steps_[i])) {
-        if (born_[slot] < segment.begin || dies_[slot] >= segment.end)
+        if (born_[slot] < segment.begin || (dies_[slot] >= segment.end && !library_allocates(born_[slot])))
           (std::holds_alternative<Plan::Call>(steps_[i]) ? baked : patched).insert(slot);
       }
       const auto* release = std::get_if<Plan::Free>(&steps_[i]);
@@ -126,6 +141,7 @@ class Cutter {
   const SizedPlan& sized_;
   const std::vector<Plan::Step>& steps_;
   const Host& host_;
+  const Place gpu_;
   std::vector<int> born_, dies_;  // the steps that allocate and release each slot
   std::vector<bool> is_outside_;
 };
@@ -133,8 +149,8 @@ class Cutter {
 }  // namespace
 
 std::vector<Segment> cut_into_segments(const SizedPlan& sized, Place gpu, const Host& host,
-                                       const std::vector<bool>& moves) {
-  return Cutter(sized, gpu, host, moves).cut();
+                                       const std::vector<bool>& moves, bool with_long_steps) {
+  return Cutter(sized, gpu, host, moves, with_long_steps).cut();
 }
 
 }  // namespace braze

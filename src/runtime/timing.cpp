@@ -23,7 +23,9 @@ double time_launch(Host& host, Place place, const std::function<void()>& launch,
       const auto queue = [&] {
         for (int i = 0; i < launches; ++i) launch();
       };
-      return cuda::microseconds(place.gpu, host.stream(place.gpu), queue) / launches;
+      const cuda::Stopwatch stopwatch(place.gpu, host.stream(place.gpu), queue);
+      cuda::synchronize(place.gpu, host.stream(place.gpu));
+      return stopwatch.microseconds().value() / launches;
     }
     const auto began = std::chrono::steady_clock::now();
     launch();

@@ -1,12 +1,15 @@
 """CUDA graph replay must be invisible. Each test also checks that graphs were replayed."""
 
 import threading
+import time
 
 import braze
 import pytest
 import torch
 import torch.nn.functional as F
+from braze._backend import compile_graph
 from support import needs_gpu
+from torch.utils._python_dispatch import TorchDispatchMode
 
 pytestmark = needs_gpu
 
@@ -98,6 +101,39 @@ def test_cuda_training_follows_eager():
         return model.state_dict()
 
     torch.testing.assert_close(train(compiled), train(lambda model: model))
+
+
+def test_cuda_small_results_of_libraries_are_copied_out(replays):
+    def fn(x, weight):
+        maps = [x]
+        for _ in range(4):
+            maps.append(F.conv2d(maps[-1].tanh(), weight, padding=1))
+        return maps[1:]
+
+    run, weight, x = compiled(fn), randn(8, 8, 3, 3).double() / 8, randn(2, 8, 9, 9).double()
+    for got, expected in [(run(x.normal_(), weight), fn(x, weight)) for _ in range(8)]:
+        assert_close(got, expected)
+    assert replays() == 6
+
+
+def test_cuda_long_steps_are_replayed_if_the_host_is_slow():
+    def fn(x, weight):
+        for _ in range(30):
+            x = (x @ weight).tanh()
+        return x
+
+    class Dawdling(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            time.sleep(1e-3)
+            return op(*args, **(kwargs or {}))
+
+    graphs = []
+    x, weight = randn(40000, 64), randn(64, 64) / 8
+    torch.compile(fn, backend=lambda *graph: graphs.append(compile_graph(*graph)) or graphs[0])(x, weight)
+    with Dawdling():
+        expected, _ = graphs[0](x, weight)[0], graphs[0](x, weight)
+    for _ in range(6):
+        assert torch.equal(graphs[0](x, weight)[0], expected)
 
 
 def test_cuda_threads_on_their_own_streams_may_synchronize_the_device():
