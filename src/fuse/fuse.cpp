@@ -107,7 +107,12 @@ class Fuser {
     for (const auto& [other, bytes] : shared) {
       if (other < id && group(other) != nullptr) ranked.push_back(other);
     }
-    std::ranges::sort(ranked, std::greater(), [&](int other) { return std::pair(shared[other], other); });
+    // Reductions that join each other leave the ops that follow them free to join too.
+    const auto is_alike = [&](int other) {
+      return group(other)->has(Term::Kind::reduce) == group(id)->has(Term::Kind::reduce);
+    };
+    std::ranges::sort(ranked, std::greater(),
+                      [&](int other) { return std::tuple(shared[other], is_alike(other), other); });
     return ranked;
   }
 

@@ -12,6 +12,7 @@ namespace {
 constexpr std::size_t kMostInlinedNodes = 192;
 constexpr int kMostInlinedLoads = 40;
 constexpr std::size_t kMostScalarNodes = 24;
+constexpr int kMostStepsToNarrowing = 4;
 /// Instructions that can be repeated for each element of a kernel while memory still sets its speed.
 constexpr int kCheapToRepeat = 48;
 /// The same for a broadcast value, whose consumer may read little else.
@@ -50,6 +51,7 @@ struct Demand {
   NodeId region = -1;  // the last of the pointwise nodes that all its uses pass through
   bool is_materialized = false;
   bool is_reduced = false;
+  int steps_to_narrowing = 0;  // of its only use, through reshapes, to a cast that makes it smaller; else 0
 };
 
 class Chooser {
@@ -70,7 +72,7 @@ class Chooser {
         store(id);
       } else {
         cones_[id] = cone_of(id);
-        if (cones_[id].is_too_large() || is_cheaper_stored(id)) store(id);
+        if (demands_[id].steps_to_narrowing == 0 && (cones_[id].is_too_large() || is_cheaper_stored(id))) store(id);
       }
       for (const NodeId operand : node.operands) {
         if (--uses_left[operand] == 0) cones_[operand] = {};
@@ -100,11 +102,20 @@ class Chooser {
       demand.region = family(node.op) == Family::pointwise && (demand.users == 0 || same_region) ? own.region : operand;
       demand.is_materialized |= node.op == Op::materialize;
       demand.is_reduced |= node.op == Op::reduce;
+      demand.steps_to_narrowing = demand.users > 0 ? 0 : steps_to_narrowing(id);
       if (same_region) continue;
       const double share = node.op == Op::concat ? elements(operand) / std::max(elements(id), 1.0) : 1;
       demand.elements += is_view ? own.elements * share : elements(operand);
       demand.users += is_view ? own.users : 1;
     }
+  }
+
+  /// What `Demand` says of the operand, if this node is its only user.
+  int steps_to_narrowing(NodeId id) const {
+    const Node& node = graph_[id];
+    if (node.op == Op::cast) return bytes(node.type.dtype) < bytes(graph_[node.operands[0]].type.dtype) ? 1 : 0;
+    const int later = demands_[id].steps_to_narrowing;
+    return node.op == Op::reshape && later > 0 && later < kMostStepsToNarrowing ? later + 1 : 0;
   }
 
   Cone cone_of(NodeId id) {
