@@ -82,24 +82,24 @@ class Compiler:
             importer.graph, importer.functions, kinds, importer.constants, template, Source(importer, inputs)
         )
 
-    def compile(self, module: GraphModule, example_inputs: Sequence[Any] = ()) -> Boxed:
+    def compile(self, module: GraphModule) -> Boxed:
         self.mutates |= any(map(writes_in_place, module.graph.nodes))
         compile_branches(module, self.compile)
         if any(map(depends_on_data, module.graph.nodes)):
             return boxed(compile_in_segments(module, self.compile_segment))
         return boxed(runner_inside(module) or self.compile_segment(module))
 
-    def compile_forward(self, inputs: Sequence[Any], module: GraphModule, example_inputs: Sequence[Any]) -> Boxed:
+    def compile_forward(self, module: GraphModule, input_types: Sequence[type]) -> Boxed:
         runner = self.compile(module)
         # A library call would need the wrapper to switch autograd and autocast off.
         is_all_kernels = isinstance(runner, _native.Runner) and not runner.calls_libraries
-        if is_all_kernels and not self.trains and needs_no_wrapper(module, inputs):
+        if is_all_kernels and not self.trains and needs_no_wrapper(module, input_types):
             self.unwrapped = runner.call_with  # type: ignore[attr-defined]
         return runner
 
-    def compile_backward(self, module: GraphModule, example_inputs: Sequence[Any]) -> Boxed:
+    def compile_backward(self, module: GraphModule) -> Boxed:
         # Backward may run inside a compiled function, and Dynamo must trace neither this nor its result.
-        runner = torch._dynamo.disable(self.compile)(module, example_inputs)
+        runner = torch._dynamo.disable(self.compile)(module)
         return boxed(torch._dynamo.disable(lambda arguments: runner(arguments)))
 
     def partition(self, joint: GraphModule, *args: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:
@@ -117,21 +117,20 @@ class Compiler:
         # By this count DDP's graph splitter knows to make the first call, which AOTAutograd answers with fakes.
         counters["aot_autograd"]["total"] += 1
         simulates = bool(self.options.simulate)
-        inputs = list(example_inputs)
+        input_types = [type(example) for example in example_inputs]
         # braze never overwrites a saved tensor, so `retain_graph` need not be refused.
         with torch._functorch.config.patch(donated_buffer=False):
             compiled: Callable[..., Any] = aot_module_simplified(
                 module,
                 example_inputs,
-                fw_compiler=lambda *graph: self.compile_forward(inputs, *graph),
-                bw_compiler=self.compile_backward,  # type: ignore[arg-type]
+                fw_compiler=lambda forward, _: self.compile_forward(forward, input_types),
+                bw_compiler=lambda backward, _: self.compile_backward(backward),
                 partition_fn=self.partition,
                 decompositions=decompositions()
                 | padding_decompositions(simulates)
                 | convolution_decompositions(simulates),
                 keep_inference_input_mutations=True,
             )
-        inputs.clear()  # the backward pass keeps the compilers, which must not keep the first call's tensors
         if not self.mutates:
             return self.unwrapped or compiled
 
@@ -168,6 +167,7 @@ def observing_backend(
     options: Mapping[str, Any] | None, observer: Observer, measure: bool = False
 ) -> Callable[..., Any]:
     """A backend that gives `observer` the report of each graph that it runs."""
+    make_compiler(options, observer)  # a bad option is refused now, and not from inside Dynamo
     return lambda module, example_inputs: make_compiler(options, observer, measure)(module, example_inputs)
 
 
