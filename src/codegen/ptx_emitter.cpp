@@ -70,7 +70,9 @@ class PtxEmitter final : public Emitter {
         return ir_.CreateZExt(ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {}),
                               type_of(instruction.type));
       case Code::load:
-      case Code::store: return access(instruction, operands);
+      case Code::store:
+        return kernel_.memories[instruction.memory].use == Memory::Use::polled ? poll(instruction, operands)
+                                                                               : access(instruction, operands);
       case Code::prefetch:
         return predicated("prefetch.global.L2 [$0];", "l", ir_.getVoidTy(),
                           {address(instruction, operands[kIndex], instruction.immediate)}, operands[kGuard]);
@@ -102,8 +104,9 @@ class PtxEmitter final : public Emitter {
                                    {});
       case Code::cluster_wait: return ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cluster_wait, {});
       case Code::ticket:
-        return assembly("atom.acq_rel.gpu.global.inc.u32 $0, [$1], $2;", "=r,l,r,~{memory}", ir_.getInt32Ty(),
-                        {address(instruction, operands[0], 0), operands[1]}, true);
+        return assembly(
+            fmt::format("atom.{}.gpu.global.inc.u32 $0, [$1], $2;", instruction.immediate != 0 ? "acq_rel" : "relaxed"),
+            "=r,l,r,~{memory}", ir_.getInt32Ty(), {address(instruction, operands[0], 0), operands[1]}, true);
       case Code::trap:
         return when(operands[0], [&]() -> Value {
           Value message = ir_.CreateGlobalString("index out of range");
@@ -211,6 +214,30 @@ class PtxEmitter final : public Emitter {
     if (!is_store) return build(instruction.type.lanes, one_lane);
     for (int i = 0; i < instruction.type.lanes; ++i) one_lane(i);
     return nullptr;
+  }
+
+  /// Each word is a 64-bit access of its own, which no other can tear.
+  Value poll(const Instruction& instruction, const Values& operands) {
+    const auto word = [&](int i) { return address(instruction, lane(operands[kIndex], i), instruction.immediate); };
+    if (instruction.code == Code::store) {
+      return predicated("st.relaxed.gpu.global.b64 [$0], $1;", "l,l", ir_.getVoidTy(), {word(0), operands[kStored]},
+                        operands[kGuard]);
+    }
+    llvm::BasicBlock* again = new_block();
+    llvm::BasicBlock* done = new_block();
+    ir_.CreateBr(again);
+    ir_.SetInsertPoint(again);
+    Value is_missing = ir_.getFalse();
+    Value words = build(instruction.type.lanes, [&](int i) {
+      Value loaded =
+          predicated("ld.relaxed.gpu.global.b64 $0, [$1];", "=&l,l", ir_.getInt64Ty(), {word(i)},
+                     operands[kMask] != nullptr ? lane(operands[kMask], i) : operands[kGuard], "mov.b64 $0, -1; ");
+      is_missing = ir_.CreateOr(is_missing, ir_.CreateIsNull(loaded));
+      return loaded;
+    });
+    ir_.CreateCondBr(is_missing, again, done);
+    ir_.SetInsertPoint(done);
+    return words;
   }
 
   /// One load, or with `stored` one store, of consecutive elements.

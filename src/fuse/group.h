@@ -74,8 +74,6 @@ struct Group {
   std::vector<Term> terms;  // operands first; a lookup's id is a term's
   std::vector<Store> stores;
   std::vector<NodeId> nodes;  // for reports
-  /// Set by a GPU schedule that cuts an axis unevenly: only the points where this is at least 0 exist.
-  std::optional<Size> end{};
 
   Size position(int axis) const { return variable(axis, axes[axis].extent); }
   std::vector<Size> positions() const;

@@ -17,8 +17,8 @@ constexpr std::array<std::string_view, static_cast<int>(Code::end) + 1> kCodeNam
     "bitcast",        "pick",         "load",      "opaque",   "shuffle", "warp_extreme", "get",
     "variable",       "set",          "store",     "prefetch", "follow",  "instance",     "barrier",
     "cluster_arrive", "cluster_wait", "ticket",    "trap",     "loop",    "branch",       "end"};
-constexpr std::array<std::string_view, 7> kUseNames{"read",      "written",  "updated", "scattered",
-                                                    "exchanged", "counters", "shared"};
+constexpr std::array<std::string_view, 8> kUseNames{"read",      "written", "updated",  "scattered",
+                                                    "exchanged", "polled",  "counters", "shared"};
 
 bool has_result(Code code) { return code <= Code::variable || code == Code::ticket || code == Code::loop; }
 

@@ -52,7 +52,7 @@ enum class Code : std::uint8_t {
   barrier,
   cluster_arrive,
   cluster_wait,  // until every thread of the cluster has arrived
-  ticket,        // (index, last): counts a counter up, back to 0 after `last`; releases and acquires
+  ticket,        // (index, last): counts a counter up, back to 0 after `last`; with `immediate`, a fence
   trap,          // (condition): ends the launch with the Fault `immediate`
   loop,          // (count): its value runs from 0, up to the matching `end`
   branch,        // (condition)
@@ -82,6 +82,7 @@ struct Memory {
     updated,    // each element is read, then written, by one thread
     scattered,  // threads may write the same element
     exchanged,  // written by some blocks and read by others
+    polled,     // zero before the launch; a load waits until no lane that it reads is
     counters,   // zero before and after the launch
     shared,
   };

@@ -241,7 +241,7 @@ class Simulator {
       ++warp.arrivals;
     } else if (instruction.code == Code::ticket) {
       define(warp, warp.next, [&](int thread, int) {
-        tickets_[blocks_[warp.block].id] = visitor(warp, thread);
+        if (instruction.immediate != 0) tickets_[blocks_[warp.block].id] = visitor(warp, thread);
         return Scalar{global_[instruction.memory + warp.instance].value().count_up(
             cell(warp, operands[0], thread).integer, cell(warp, operands[1], thread).integer)};
       });

@@ -1,5 +1,6 @@
 #include "kernel/watched_memory.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/errors.h"
@@ -15,7 +16,7 @@ WatchedMemory::WatchedMemory(const Memory& memory, std::span<std::byte> storage,
       first_(first),
       end_(std::ssize(storage) / bytes(memory.dtype)),
       ordered_(&ordered) {
-  if (memory.use != Use::read && memory.use != Use::scattered) history_.resize(end_);
+  if (memory.use != Use::read && memory.use != Use::scattered && memory.use != Use::polled) history_.resize(end_);
 }
 
 std::byte* WatchedMemory::element(std::int64_t index) const {
@@ -26,6 +27,8 @@ std::byte* WatchedMemory::element(std::int64_t index) const {
 Scalar WatchedMemory::read(std::int64_t index, const Visitor& reader) {
   std::uint64_t bits = 0;
   std::memcpy(&bits, element(index), bytes(memory_.dtype));
+  // Blocks run one after another, so nothing that is missing now will come.
+  if (memory_.use == Use::polled && bits == 0) bug("a deadlock: no earlier block has written element {}", index);
   if (!history_.empty()) {
     auto& [writer, last_reader] = history_[index];
     if (writer.block < 0 && memory_.use != Use::updated) bug("a read of element {}, which nobody wrote", index);
@@ -39,6 +42,9 @@ Scalar WatchedMemory::read(std::int64_t index, const Visitor& reader) {
 
 void WatchedMemory::write(std::int64_t index, Scalar value, const Visitor& writer) {
   const std::uint64_t bits = encode(value, memory_.dtype);
+  if (memory_.use == Use::polled && std::ranges::any_of(std::span(element(index), bytes(memory_.dtype)),
+                                                        [](std::byte old) { return old != std::byte{}; }))
+    bug("element {} was not zero when it was published", index);
   std::memcpy(element(index), &bits, bytes(memory_.dtype));
   if (history_.empty()) return;
   for (const Visitor& earlier : {history_[index].writer, history_[index].reader}) {

@@ -1,5 +1,7 @@
 #include "schedule/gpu_team.h"
+#include "schedule/look_back.h"
 #include "schedule/skeletons.h"
+#include "schedule/staging.h"
 
 namespace braze {
 namespace {
@@ -16,6 +18,7 @@ class ReductionSkeleton {
         t_(choose_tiling(l.group, l.device, l.facts)),
         phases_(make_phases(l.group, !t_.holds_everything)),
         team_(l, t_),
+        staging_(l, t_, phases_, team_.thread),
         rows_(group_, group_.axes_where(false), t_.along_rows ? Lanes{} : t_.lanes),
         within_row_(group_, group_.axes_where(true), t_.along_rows ? t_.lanes : Lanes{}) {}
 
@@ -23,19 +26,22 @@ class ReductionSkeleton {
     prefetch_weights();
     l_.await_predecessor();
     start_column_sums();
-    stage_loads();
     if (t_.row_rounds != 1) team_.await_cluster();
-    l_.loop(t_.row_rounds, [&](const Size& round) { run_row(round); });
-    stage_stores();
+    if (phases_.column_sums > 0) l_.loop(t_.row_rounds, [&](const Size& round) { run_ahead(round); });
+    else staging_.around(staged_run(0), [&] { l_.loop(t_.row_rounds, [&](const Size& round) { run_row(round); }); });
     finish_column_sums(partials);
     return l_.finish(t_.tiles * t_.parts(), (find_scan(group_) ? "scan along " : "") + describe(t_, phases_));
   }
 
  private:
-  /// Long-lived blocks move through memory side by side; a staged block has consecutive rows.
+  /// The ways in which rows lie in the 16-byte grid, where a block must keep to one for its column sums.
+  int shifts() const { return phases_.column_sums > 0 && t_.lanes.fit == Lanes::Fit::window ? t_.lanes.count : 1; }
+
+  /// Long-lived blocks move through memory side by side; any other has consecutive rows.
   Size row_number(const Size& round) const {
-    return (t_.staged.empty() ? round * t_.tiles + team_.tile : team_.tile * t_.row_rounds + round) * t_.slots +
-           team_.slot;
+    if (phases_.column_sums == 0) return (team_.tile * t_.row_rounds + round) * t_.slots + team_.slot;
+    const Size set = round * floor_div(t_.tiles, shifts()) + floor_div(team_.tile, shifts());
+    return (set * t_.slots + team_.slot) * shifts() + mod(team_.tile, shifts());
   }
 
   Pack row_at(const Size& round) const {
@@ -44,8 +50,22 @@ class ReductionSkeleton {
     return row;
   }
 
+  Staging::Run staged_run(const Size& round) const {
+    const Size width = group_.axes.back().extent;
+    if (!t_.along_rows) {
+      const Size first = team_.part * t_.team * t_.unroll;
+      return {(team_.tile * within_row_.packs() + first) * width, width * t_.team * t_.unroll,
+              (within_row_.packs() - first) * width};
+    }
+    const Size first = row_number(round) - team_.slot;
+    return {first * width, width * t_.slots * (phases_.column_sums > 0 ? 1 : t_.row_rounds),
+            (rows_.packs() - first) * width};
+  }
+
+  bool looks_back() const { return t_.splits != 1 && find_scan(group_); }
+
   Size rounds() const {
-    if (t_.hold == Hold::registers) return 1;
+    if (t_.hold == Hold::registers || looks_back()) return 1;
     return ceil_div(within_row_.packs(), t_.parts() * t_.team * t_.unroll);
   }
 
@@ -56,17 +76,21 @@ class ReductionSkeleton {
       // Down a scanned column, a thread's packs follow each other, so that it can scan them by itself.
       const Size place = scans_columns ? team_.member * t_.unroll + i : i * t_.team + team_.member;
       within_row_.enter(pack, (round * t_.parts() + team_.part) * t_.unroll * t_.team + place);
-      if (group_.end) pack.conditions.push_back(pack.place(*group_.end));
       return pack;
     });
   }
 
+  /// One round of a long-lived block, which asks for the next round's rows first.
+  void run_ahead(const Size& round) {
+    Pack next = row_at(round + 1);
+    if (t_.staged.empty()) prefetch(batch(next, 0));
+    else staging_.prefetch(staged_run(round + 1));
+    staging_.around(staged_run(round), [&] { run_row(round); });
+    if (!t_.staged.empty()) b_.add({Code::barrier});
+  }
+
   void run_row(const Size& round) {
     Pack row = row_at(round);
-    if (phases_.column_sums > 0) {
-      Pack next = row_at(round + 1);
-      prefetch(batch(next, 0));
-    }
     for (const Sweep& sweep : phases_.sweeps) {
       prepare_row(l_, sweep, row);
       if (const std::optional<TermId> scan = find_scan(group_)) return run_scan(*scan, sweep, row);
@@ -89,7 +113,7 @@ class ReductionSkeleton {
                           return run_round(sweep, row, first + next, carried, is_whole);
                         });
     };
-    if (t_.hold == Hold::registers || t_.lanes.count > 1 || group_.end) return run(0, rounds(), rounds(), false);
+    if (t_.hold == Hold::registers || t_.lanes.count > 1) return run(0, rounds(), rounds(), false);
     const Size whole = floor_div(within_row_.packs(), t_.parts() * t_.team * t_.unroll);
     const States most = run(0, whole, whole, true);
     const Size rest = rounds() - whole;
@@ -171,23 +195,38 @@ class ReductionSkeleton {
       std::vector<Pack> packs = batch(row, round);
       load_batch(l_, sweep, packs);
       if (t_.prefetches) prefetch(batch(row, round + 1));
-      std::vector<Reg> values = map(first_integers(t_.unroll), [&](int i) { return scan_input(l_, scan, packs[i]); });
-      std::vector<Reg> before;  // for each pack, and last for the next round
-      if (t_.along_rows) {
-        for (Reg& value : values) value = scan_lanes(b_, scan, value);
-        before = team_.scan_row(scan, map(values, [&](Reg value) { return b_.lanes_of(value, t_.lanes.count - 1, 1); }),
-                                round);
-      } else {
-        for (int i = 1; i < t_.unroll; ++i) values[i] = then(values[i - 1], values[i]);
-        const auto [above, total] = team_.scan_columns(scan, values.back());
-        before.assign(t_.unroll, above);
-        before.push_back(total);
+      // A thread scans its elements one by one: the lanes of each pack of a row, or all its packs of a column.
+      Reg running = kNone;
+      const auto scan_own = [&](int i) {
+        const Reg input = scan_input(l_, scan, packs[i]);
+        if (!t_.along_rows) return running = i == 0 ? input : then(running, input);
+        const std::vector<int> lanes = first_integers(t_.lanes.count);
+        return b_.pick(map(lanes,
+                           [&](int lane) {
+                             return running = lane == 0 ? b_.lanes_of(input, 0, 1)
+                                                        : then(running, b_.lanes_of(input, lane, 1));
+                           }),
+                       lanes);
+      };
+      const std::vector<Reg> totals = map(first_integers(t_.unroll), [&](int i) { return scan_own(i), running; });
+      const std::vector<Reg> before =
+          t_.along_rows ? team_.scan_row(scan, totals, round) : team_.scan_columns(scan, totals);
+      const Reg so_far = looks_back() ? look_back(l_, team_, t_, scan, before.back()) : b_.get(carry);
+      if (!looks_back()) b_.set(carry, then(so_far, before.back()));
+      for (int i = 0; i < t_.unroll; ++i) {
+        if (looks_back()) keep_only_loads(packs[i]);
+        packs[i].values[id] = then(then(so_far, before[i]), scan_own(i));
+        run_batch(l_, sweep, {&packs[i], 1}, {}, false);
       }
-      const Reg so_far = b_.get(carry);
-      for (int i = 0; i < t_.unroll; ++i) packs[i].values[id] = then(then(so_far, before[i]), values[i]);
-      b_.set(carry, then(so_far, before.back()));
-      run_batch(l_, sweep, packs, {}, false);
     });
+  }
+
+  /// A block that waits holds its data in the narrowest form, and computes the rest again.
+  void keep_only_loads(Pack& pack) {
+    std::erase_if(pack.values, [&](const auto& entry) {
+      return group_.terms[entry.first].kind != Term::Kind::load || l_.load_detours.contains(entry.first);
+    });
+    for (Reg& value : std::views::values(pack.values)) value = b_.add({Code::opaque, b_.type(value), {value}});
   }
 
   /// Asks L2 for a later batch, which hides the latency that a barrier would expose, and takes no registers.
@@ -240,6 +279,7 @@ class ReductionSkeleton {
     }
     sums = team_.combine_slots(reductions, sums);
     Pack anywhere = origin_of(group_);
+    anywhere.at[0] = mod(team_.tile, shifts());  // a row whose window is that of all the block's rows
     const std::vector<Pack> packs = batch(anywhere, 0);
     const std::vector<int> reduced = group_.axes_where(true);
     const Shape extents = group_.extents(reduced);
@@ -258,70 +298,13 @@ class ReductionSkeleton {
     }
   }
 
-  /// Visits the block's rows as one flat run, in wide packs: a position in the tile, and what must hold there.
-  void each_staged_pack(const Access& access,
-                        const std::function<void(const Size&, const Size&, const std::vector<Size>&, int)>& visit) {
-    const Size length = group_.axes.back().extent;
-    const Size elements = length * t_.slots * t_.row_rounds;
-    const int lanes = kGranule / std::max(2, bytes(access.dtype));
-    const Size start = team_.tile * elements;
-    const Size base = origin_of(group_).place(access.address);
-    for (std::int64_t first = 0; first < staged_capacity(); first += static_cast<std::int64_t>(t_.threads()) * lanes) {
-      const Size place = first + team_.thread * lanes + lane_of(lanes);
-      visit(place, base + start + place, {elements - 1 - place, rows_.packs() * length - 1 - start - place}, lanes);
-    }
-  }
-
-  std::int64_t staged_capacity() const { return t_.staged_row * t_.slots * t_.row_rounds.offset(); }
-
-  void stage_loads() {
-    std::vector<std::function<void()>> writes;  // after all the loads, so that they are in flight together
-    std::vector<std::pair<DType, int>> spare;   // a store can reuse the tile of a load: one thread has each element
-    for (const Access& access : t_.staged) {
-      if (access.is_store) continue;
-      const int tile = l_.shared(access.dtype, staged_capacity());
-      l_.load_detours[access.id] = detour(tile);
-      spare.emplace_back(access.dtype, tile);
-      each_staged_pack(access,
-                       [&](const Size& place, const Size& address, const std::vector<Size>& conditions, int lanes) {
-                         const Reg value = l_.load(l_.memory_of(access.buffer), address, conditions, lanes);
-                         writes.emplace_back([=, this] { l_.store(tile, place, {conditions[0]}, value); });
-                       });
-    }
-    for (const Access& access : t_.staged) {
-      if (!access.is_store) continue;
-      const auto reusable = std::ranges::find(spare, access.dtype, &std::pair<DType, int>::first);
-      const bool is_last = contains(phases_.sweeps.back().stores, access.id) && reusable != spare.end();
-      l_.store_detours[access.id] = detour(is_last ? reusable->second : l_.shared(access.dtype, staged_capacity()));
-      if (is_last) spare.erase(reusable);
-    }
-    for (const auto& write : writes) write();
-    if (!writes.empty()) b_.add({Code::barrier});
-  }
-
-  Detour detour(int tile) {
-    const Size start = team_.tile * t_.slots * t_.row_rounds * group_.axes.back().extent;
-    return {tile, [start, dense = group_.dense_position()](const Pack& pack) { return pack.place(dense) - start; }};
-  }
-
-  void stage_stores() {
-    if (!l_.store_detours.empty()) b_.add({Code::barrier});
-    for (const Access& access : t_.staged) {
-      if (!access.is_store) continue;
-      each_staged_pack(access,
-                       [&](const Size& place, const Size& address, const std::vector<Size>& conditions, int lanes) {
-                         l_.store(l_.memory_of(access.buffer), address, conditions,
-                                  l_.load(l_.store_detours[access.id].memory, place, conditions, lanes));
-                       });
-    }
-  }
-
   Lowering& l_;
   Builder& b_;
   const Group& group_;
   const GpuTiling t_;
   const Phases phases_;
   Team team_;
+  Staging staging_;
   const Walk rows_, within_row_;
   std::vector<Pack> held_;
   std::map<std::pair<TermId, int>, Reg> kept_registers_, column_sums_;

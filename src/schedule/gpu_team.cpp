@@ -40,7 +40,11 @@ Team::Team(Lowering& l, const GpuTiling& tiling) : l_(l), b_(l.b), t_(tiling) {
   thread = l.thread();
   if (t_.along_rows) std::tie(slot, member) = split(thread, t_.slots, t_.team);
   else std::tie(member, slot) = split(thread, t_.team, t_.slots);
-  const Size block = l.block(t_.tiles * t_.parts());
+  const Size blocks = t_.tiles * t_.parts();
+  // Blocks start in no fixed order, so those that wait for their predecessors number themselves as they start.
+  const bool looks_back = t_.splits != 1 && find_scan(l.group);
+  if (looks_back) l.await_predecessor();
+  const Size block = looks_back ? l.bind(l.take_ticket(0, 1, blocks, false), blocks) : l.block(blocks);
   if (t_.splits == 1) std::tie(tile, part) = split(block, t_.tiles, t_.cluster);
   else std::tie(part, tile) = split(block, t_.splits, t_.tiles);
 }
@@ -81,11 +85,15 @@ Spread Team::butterfly(int nearest, int farthest, bool repeats) {
 States Team::combine(const Reductions& reductions, const States& states, const Size& round) {
   if (reductions.empty()) return states;
   return t_.along_rows ? combine_along_rows(reductions, states, round)
-                       : combine_side_by_side(reductions, states, t_.slots, t_.team, t_.cluster);
+                       : combine_side_by_side(reductions, states, t_.slots, t_.lanes.count, t_.cluster);
 }
 
 States Team::combine_slots(const Reductions& reductions, const States& states) {
-  return combine_side_by_side(reductions, states, t_.team, t_.slots, 1);
+  return combine_side_by_side(reductions, states, t_.team, t_.lanes.count, 1);
+}
+
+States Team::combine_columns(const Reductions& reductions, const States& states, int width) {
+  return combine_side_by_side(reductions, states, width, 1, 1);
 }
 
 /// Lanes, then warps and blocks at once: each warp hands its result to every block of the cluster.
@@ -107,10 +115,10 @@ States Team::combine_along_rows(const Reductions& reductions, States states, con
                     butterfly(1, readers / 2, true));
 }
 
-/// The block is `depth` rows of `width` threads. Each column of lanes gets one thread to merge it.
-States Team::combine_side_by_side(const Reductions& reductions, States states, int width, int depth, int cluster) {
-  const int lanes = t_.lanes.count;
+/// The block is rows of `width` threads. Each column of lanes gets one thread to merge it.
+States Team::combine_side_by_side(const Reductions& reductions, States states, int width, int lanes, int cluster) {
   const int threads = t_.threads();
+  int depth = threads / width;
   const Size own_columns = mod(thread, width) * lanes + lane_of(lanes);
   Size row = floor_div(thread, width);
   std::vector<Size> speaks;
@@ -159,16 +167,21 @@ Reg Team::scan_warp(const Term& term, Reg value, int width, bool inclusive_of_se
   return value;
 }
 
-std::pair<Reg, Reg> Team::scan_columns(const Term& term, Reg value) {
+std::vector<Reg> Team::scan_columns(const Term& term, const std::vector<Reg>& values) {
   const auto op = static_cast<ReduceOp>(term.function);
   const Reg nothing = b_.constant(identity(op, term.dtype), term.dtype);
-  if (t_.team == 1) return {nothing, value};
+  const auto for_each_value = [&](Reg above, Reg total) {
+    std::vector<Reg> before(values.size(), above);
+    before.push_back(total);
+    return before;
+  };
+  if (t_.team == 1) return for_each_value(nothing, values.back());
   const int lanes = t_.lanes.count;
   const int columns = t_.slots * lanes;
   const int own = l_.shared(term.dtype, t_.team * columns);
   const int earlier = l_.shared(term.dtype, (t_.team + 1) * columns);
   const Size own_columns = slot * lanes + lane_of(lanes);
-  l_.store(own, member * columns + own_columns, {}, value);
+  l_.store(own, member * columns + own_columns, {}, values.back());
   synchronize(1);
   each_column(columns, [&](const Size& column) {
     const std::vector<Reg> totals =
@@ -180,8 +193,8 @@ std::pair<Reg, Reg> Team::scan_columns(const Term& term, Reg value) {
     }
   });
   synchronize(1);
-  return {l_.load(earlier, member * columns + own_columns, {}, lanes),
-          l_.load(earlier, t_.team * columns + own_columns, {}, lanes)};
+  const Reg above = l_.load(earlier, member * columns + own_columns, {}, lanes);
+  return for_each_value(above, l_.load(earlier, t_.team * columns + own_columns, {}, lanes));
 }
 
 std::vector<Reg> Team::scan_row(const Term& term, const std::vector<Reg>& values, const Size& round) {

@@ -15,10 +15,12 @@ class Team {
   States combine(const Reductions& reductions, const States& states, const Size& round);
   /// The same among the threads that have the same place in each of the block's teams.
   States combine_slots(const Reductions& reductions, const States& states);
+  /// The same among the threads whose numbers are equal modulo `width`, of one lane each.
+  States combine_columns(const Reductions& reductions, const States& states, int width);
   /// For each of a batch's values, the scan of all that precede it in the team; and last, the batch's total.
   std::vector<Reg> scan_row(const Term& term, const std::vector<Reg>& values, const Size& round);
-  /// The scan of the values of the team's earlier threads, and the total of them all.
-  std::pair<Reg, Reg> scan_columns(const Term& term, Reg value);
+  /// The same down columns, where the last of a thread's values includes its others.
+  std::vector<Reg> scan_columns(const Term& term, const std::vector<Reg>& values);
   /// Shared memory of other blocks exists only once they have started.
   void await_cluster();
 
@@ -28,7 +30,7 @@ class Team {
   /// Combines threads whose numbers differ in these bits. With `repeats`, the rest of the warp holds copies.
   Spread butterfly(int nearest, int farthest, bool repeats = false);
   States combine_along_rows(const Reductions& reductions, States states, const Size& round);
-  States combine_side_by_side(const Reductions& reductions, States states, int width, int depth, int cluster);
+  States combine_side_by_side(const Reductions& reductions, States states, int width, int lanes, int cluster);
   Reg scan_warp(const Term& term, Reg value, int width, bool inclusive_of_self);
   /// Gives each of a block's columns of lanes to one thread.
   void each_column(int columns, const std::function<void(const Size&)>& body);

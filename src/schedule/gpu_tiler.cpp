@@ -32,13 +32,34 @@ Tiler::Tiler(const Group& group, const Device& device, Facts& facts)
 
 GpuTiling Tiler::choose() {
   t_.along_rows = group_.axes.back().reduced;
-  t_.lanes = choose_lanes(group_, facts_, t_.along_rows && phases_.column_sums == 0);
+  t_.lanes = choose_lanes(group_, facts_, t_.along_rows && (phases_.column_sums == 0 || rows_keep_their_shift()));
   if (t_.along_rows) tile_rows();
   else tile_columns();
-  t_.tiles = ceil_div(kept_packs_, t_.row_rounds * t_.slots);
+  t_.tiles = count_tiles();
   if (phases_.column_sums > 0) keep_blocks_alive();
   if (sweeps_once() && t_.staged.empty()) split_over_grid();
   return t_;
+}
+
+/// Whether rows that are a pack's worth of rows apart lie alike in the 16-byte grid. Their column sums then line up.
+bool Tiler::rows_keep_their_shift() const {
+  return group_.axes.size() == 2 &&
+         std::ranges::all_of(major_, [](const Access& access) { return stride_of(access.address, 0).has_value(); });
+}
+
+/// The major accesses that go through memory in the order of the axes.
+std::vector<Access> Tiler::dense_accesses() const {
+  std::vector<Access> dense = major_;
+  std::erase_if(dense, [&](const Access& access) {
+    return varies(access.address - group_.dense_position()) ||
+           (!access.is_store && !group_.terms[access.id].guards.empty());
+  });
+  return dense;
+}
+
+Size Tiler::count_tiles() const {
+  const bool takes_whole_width = !t_.along_rows && !t_.staged.empty() && kept_.size() == 1;
+  return takes_whole_width ? 1 : ceil_div(kept_packs_, t_.row_rounds * t_.slots);
 }
 
 void Tiler::count_packs() {
@@ -94,7 +115,7 @@ bool Tiler::fits_shared(int side_by_side, int most_cluster) {
   t_.team = std::max(1, device_.block_threads * (is_large ? 2 : 1) / side_by_side);
   int unroll = packs_in_flight(group_, t_.lanes.count, facts_);
   if (is_large && !is_alone) unroll = std::max(1, unroll / 2);
-  else if (is_alone || !t_.along_rows) unroll *= 2;
+  else if (is_alone || (!t_.along_rows && kept_packs_.is_constant())) unroll *= 2;  // a symbolic pitch takes registers
   t_.prefetches = !is_alone && held_pack_bytes() >= kGranule;
 
   const int64_t each = divide_up(packs_, t_.team * t_.cluster);
@@ -106,21 +127,42 @@ bool Tiler::fits_shared(int side_by_side, int most_cluster) {
   return fits;
 }
 
+/// Long-lived blocks that do not divide evenly among the multiprocessors leave some idle. More parts may mend that.
+int64_t Tiler::even_splits(int64_t least) const {
+  constexpr int kMostExtraSplits = 8;
+  constexpr double kLeastGain = 1.1;
+  const auto busy_share = [&](int64_t splits) {
+    const int64_t blocks = splits * t_.tiles.offset();
+    return static_cast<double>(blocks) / static_cast<double>(divide_up(blocks, device_.cores));
+  };
+  const int64_t most =
+      std::min(least + kMostExtraSplits, row_packs_.offset() / (kLeastSplitBatches * t_.team * t_.unroll));
+  int64_t best = least;
+  for (int64_t splits = least + 1; splits <= most; ++splits) {
+    if (busy_share(splits) > kLeastGain * busy_share(best)) best = splits;
+  }
+  return best;
+}
+
 /// Few rows: enough blocks to fill the device take a part each, and the last to finish combines them.
 void Tiler::split_over_grid() {
   const int batch = t_.team * t_.unroll;
   if (facts_.less(row_packs_, kLeastSplitBatches * batch)) return;
-  const int64_t threads = busy_threads() * (has_wide_accesses() || t_.slots > kWarp ? 1 : 2);
+  const bool only_reads = phases_.sweeps[0].stores.empty();
+  const bool needs_all_threads = !has_wide_accesses() && t_.slots <= kWarp && (t_.along_rows || !only_reads);
+  const int64_t threads = busy_threads() * (needs_all_threads ? 2 : 1);
   Size splits = floor_div(threads / t_.threads(), t_.tiles);
   // A kernel that only reads needs no more than one block on each multiprocessor, and fewer parts combine sooner.
-  if (t_.tiles.is_constant() && has_wide_accesses() && phases_.sweeps[0].stores.empty()) {
+  if (t_.tiles.is_constant() && has_wide_accesses() && only_reads) {
     const int64_t one_each = device_.cores / t_.tiles.offset();
     if (nearly_fills_device(one_each * t_.tiles.offset())) splits = one_each;
   }
+  if (splits.is_constant() && row_packs_.is_constant()) splits = even_splits(std::max<int64_t>(splits.offset(), 1));
   splits = min(splits, ceil_div(row_packs_, batch));
   if (facts_.less(1, splits)) t_.splits = splits;
   const Size each = ceil_div(row_packs_, t_.splits * t_.team);
-  if (each.is_constant() && each.offset() <= std::min(3 * t_.unroll, kMostPacksAtOnce))
+  if (each.is_constant() &&
+      each.offset() <= std::max(t_.unroll, std::min(3 * std::min(t_.unroll, in_flight_), kMostPacksAtOnce)))
     t_.unroll = static_cast<int>(each.offset());
 }
 

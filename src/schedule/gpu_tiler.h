@@ -17,9 +17,9 @@ class Tiler {
  private:
   // gpu_tiler_rows.cpp
   void choose_staging();
+  void spare_idle_threads();
   void tile_rows();
   void tile_streamed_rows(std::int64_t spread);
-  void tile_scanned_rows(std::int64_t spread);
   void tile_held_rows(std::int64_t spread);
   std::int64_t typical_rows();
   void keep_blocks_alive();
@@ -31,12 +31,22 @@ class Tiler {
   void tile_streamed_columns(std::int64_t columns);
   void tile_held_columns(std::int64_t columns, int run);
 
+  // gpu_tiler_scans.cpp
+  void share_scan(int team, int slots, int unroll);
+  void tile_scanned_rows(std::int64_t spread);
+  void tile_scanned_columns(std::int64_t columns, int run);
+  bool stage_scanned_columns();
+
   // gpu_tiler.cpp
+  bool rows_keep_their_shift() const;
+  std::vector<Access> dense_accesses() const;
+  Size count_tiles() const;
   void count_packs();
   std::int64_t longest(const Size& length);
   bool fits_registers(int most_team);
   bool fits_shared(int side_by_side, int most_cluster);
   void split_over_grid();
+  std::int64_t even_splits(std::int64_t least) const;
 
   /// A team is part of a warp, or whole warps.
   static int team_of(std::int64_t threads) {

@@ -31,12 +31,7 @@ void Tiler::tile_columns() {
                              std::min(kWarp, power_above(columns)));  // the narrowest good strip
   t_.unroll = at_most(packs_, in_flight_);
   if (scans_) {
-    // Where a thread for each column would leave the device idle, a team shares a narrow strip.
-    t_.team = std::min(
-        {power_below(busy_threads() / columns), power_below(packs_ / in_flight_), 2 * threads / run, 2 * kWarp});
-    t_.slots = t_.team > 1 ? std::max(run, threads / t_.team)
-                           : std::clamp(power_above(columns / device_.cores), kWarp, threads);
-    t_.prefetches = t_.team > 1 && has_wide_accesses();
+    tile_scanned_columns(columns, run);
   } else if (!sweeps_once()) {
     tile_held_columns(columns, run);
   } else if (packs_ * run <= kMostStripPacks * threads && packs_ >= 4 * in_flight_ &&
@@ -51,12 +46,17 @@ void Tiler::tile_columns() {
 
 void Tiler::tile_streamed_columns(int64_t columns) {
   const int64_t useful_team = std::min(divide_up(packs_, in_flight_), divide_up(busy_threads(), columns));
-  const int threads = device_.block_threads * (useful_team * kWarp > device_.block_threads ? 2 : 1);
   // Where blocks share a strip, the last one gathers a partial result from each: narrow strips keep that short.
-  const int strip_bytes = (phases_.sweeps[0].stores.empty() ? 2 : 4) * kLeastRunBytes;
-  const int strip = columns < device_.cores * kWarp ? std::max(kWarp / 4, strip_bytes / access_bytes()) : kWarp;
-  // A narrow tensor is taken whole, so that a block reads one consecutive run.
-  t_.slots = at_most(columns < 2 * strip && columns <= threads ? columns : strip, threads);
+  const bool only_reads = phases_.sweeps[0].stores.empty();
+  const int wanted = (only_reads ? 2 : 4) * kLeastRunBytes / access_bytes();
+  const int widest = only_reads ? (columns < 2 * kWarp ? kWarp / 2 : kWarp) : wanted;
+  const int strip = columns < device_.cores * kWarp ? std::max(kWarp / 4, std::min(wanted, widest)) : kWarp;
+  // A narrow tensor is taken whole, so that a block reads one consecutive run. One block then gathers everything.
+  const bool is_whole = columns < 2 * strip;
+  int threads = device_.block_threads * (useful_team * kWarp > device_.block_threads ? 2 : 1);
+  if (is_whole && only_reads && !has_wide_accesses() && useful_team * columns >= busy_threads())
+    threads = device_.most_block_threads;
+  t_.slots = at_most(is_whole && columns <= threads ? columns : strip, threads);
   t_.team = std::min(threads / t_.slots, power_above(useful_team));
   if (columns > t_.slots) t_.slots = std::max(t_.slots, threads / t_.team);
   t_.unroll = at_most(packs_, std::max(in_flight_, kLeastStreamedUnroll));
@@ -69,10 +69,11 @@ void Tiler::tile_held_columns(int64_t columns, int run) {
       at_most(power_above(columns / device_.cores), device_.shared_bytes / 3 / (packs_ * held_pack_bytes()));
   t_.slots = std::clamp(power_below(roomy), run, threads);
   if (!fits_registers(threads / t_.slots)) {
-    if (t_.slots == run && run * access_bytes() > kLeastRunBytes) t_.slots /= 2;
-    // With narrow accesses, two kernels that each fill the device beat a cluster or a lone block.
-    t_.is_feasible = fits_shared(t_.slots, has_wide_accesses() ? portable_cluster() : 1) &&
-                     (has_wide_accesses() || t_.blocks_per_core > 1);
+    if (roomy < run && run * access_bytes() > kLeastRunBytes) t_.slots /= 2;
+    // Two kernels that each fill the device beat a lone block on each multiprocessor, and narrow accesses in a cluster
+    // or a narrow strip.
+    t_.is_feasible = fits_shared(t_.slots, has_wide_accesses() ? portable_cluster() : 1) && t_.blocks_per_core > 1 &&
+                     (has_wide_accesses() || t_.slots * access_bytes() > kLeastRunBytes);
   }
   t_.slots = std::max(t_.slots, threads / t_.team);
 }

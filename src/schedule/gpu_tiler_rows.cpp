@@ -25,13 +25,13 @@ int64_t Tiler::typical_rows() {
 
 /// Short rows whose length spoils wide accesses are copied flat through shared memory.
 void Tiler::choose_staging() {
-  if (reduced_.size() > 1 || kept_.empty() || group_.end || phases_.column_sums > 0) return;
+  if (reduced_.size() > 1 || kept_.empty()) return;
+  const bool has_sums = phases_.column_sums > 0;
   const int64_t longest = this->longest(group_.axes.back().extent);
-  const Size dense = group_.dense_position();
-  std::vector<Access> staged = major_;
-  std::erase_if(staged, [&](const Access& access) {
-    return varies(access.address - dense) || (!access.is_store && !group_.terms[access.id].guards.empty());
-  });
+  // Column sums leave few registers for a copy, so any lanes that are wide and mostly busy do better.
+  const int64_t lanes_in_row = team_of(divide_up(longest, t_.lanes.count) + 1) * t_.lanes.count;
+  if (has_sums && has_wide_accesses() && (t_.lanes.fit == Lanes::Fit::along || 5 * longest >= 4 * lanes_in_row)) return;
+  std::vector<Access> staged = dense_accesses();
   int widest = 0;
   int64_t row_bytes = 0;
   for (const Access& access : staged) {
@@ -39,21 +39,23 @@ void Tiler::choose_staging() {
     row_bytes += longest * bytes(access.dtype);
   }
   const bool is_wide_already = t_.lanes.fit == Lanes::Fit::along && t_.lanes.count * widest >= kGranule;
-  const int elements_each = device_.held_bytes / 8;
+  const int elements_each = device_.held_bytes / (has_sums && longest <= kWarp / 2 ? 16 : 8);
   if (staged.empty() || is_wide_already || longest * widest > 2 * kWarp * elements_each) return;
   // A symbolic length may be a power of two, whose rows all start in one bank. Wider teams meet fewer of them at once.
   const bool may_conflict = !group_.axes.back().extent.is_constant() && longest <= 8 * elements_each;
   const int team = power_above(divide_up(longest, may_conflict ? elements_each / 2 : elements_each));
-  const int slots = std::max(kGranule / 2, device_.block_threads / 2 / team);  // so that every tile starts aligned
+  const int slots =
+      std::max(kGranule / 2, device_.block_threads / (has_sums ? 1 : 2) / team);  // so that every tile starts aligned
   if (slots * team > device_.most_block_threads || row_bytes * slots > device_.shared_bytes / 3) return;
   t_.staged = std::move(staged);
-  t_.staged_row = longest;
   t_.lanes = {};
   t_.hold = Hold::registers;
   t_.team = team;
   t_.slots = slots;
   t_.unroll = static_cast<int>(divide_up(longest, team));
-  t_.row_rounds = power_below(kStagedBytesEach * device_.block_threads / (row_bytes * slots));
+  const int rounds = has_sums ? 1 : power_below(kStagedBytesEach * device_.block_threads / (row_bytes * slots));
+  t_.row_rounds = rounds;
+  t_.staged_elements = longest * slots * rounds;
 }
 
 void Tiler::tile_rows() {
@@ -69,7 +71,7 @@ void Tiler::tile_rows() {
     if (scans_) tile_scanned_rows(spread);
     else if (sweeps_once()) tile_streamed_rows(spread);
     else tile_held_rows(spread);
-    t_.slots = std::max(1, device_.block_threads / (t_.team <= kWarp ? 2 : 1) / t_.team);
+    t_.slots = t_.splits != 1 ? 1 : std::max(1, device_.block_threads / (t_.team <= kWarp ? 2 : 1) / t_.team);
   }
   if (t_.hold != Hold::registers) return;
   const int elements = t_.unroll * t_.lanes.count;
@@ -91,14 +93,19 @@ void Tiler::tile_streamed_rows(int64_t spread) {
     in_flight_ = std::min(2 * in_flight_, 8);
   }
   t_.unroll = at_most(divide_up(packs_, t_.team), in_flight_);
+  if (row_packs_.is_constant() && t_.team > spread) spare_idle_threads();
 }
 
-void Tiler::tile_scanned_rows(int64_t spread) {
-  const bool wants_large_block = spread > device_.block_threads || packs_ > 64 * device_.block_threads;
-  const int most_team = wants_large_block ? device_.most_block_threads / 2 : device_.block_threads;
-  t_.team = power_above(at_most(std::max(divide_up(packs_, in_flight_), spread), most_team));
-  // One warp scans the totals of all the warps' packs.
-  t_.unroll = at_most(divide_up(packs_, t_.team), at_most(in_flight_, kWarp / divide_up(t_.team, kWarp)));
+/// A row just longer than a whole number of batches leaves most of its last one idle. A nearby batch may fit better.
+void Tiler::spare_idle_threads() {
+  const auto padded = [&](int team, int unroll) { return divide_up(packs_, team * unroll) * team * unroll; };
+  const int usual_team = t_.team;
+  const int usual_unroll = t_.unroll;
+  for (const int team : {usual_team, usual_team > kWarp / 2 ? team_of(usual_team / 2) : usual_team}) {
+    for (const int unroll : {usual_unroll, usual_unroll + 1, std::max(2, usual_unroll - 1)}) {
+      if (8 * padded(team, unroll) < 7 * padded(t_.team, t_.unroll)) t_.team = team, t_.unroll = unroll;
+    }
+  }
 }
 
 void Tiler::tile_held_rows(int64_t spread) {
@@ -120,8 +127,14 @@ void Tiler::tile_held_rows(int64_t spread) {
 
 /// Long-lived blocks walk many rows, so that few partial column sums reach memory.
 void Tiler::keep_blocks_alive() {
-  t_.blocks_per_core = std::max(1, device_.core_threads / (t_.unroll == 1 ? 2 : 4) / t_.threads());
-  t_.tiles = min(t_.tiles, std::max(1, device_.cores * t_.blocks_per_core / t_.cluster));
+  const bool is_window = t_.lanes.fit == Lanes::Fit::window;
+  const int elements =
+      t_.unroll * t_.lanes.count * (is_window ? 2 : 1);  // a window's masks take as many registers again
+  const bool is_light = elements <= kMostLooseElementsWithSums && (t_.unroll == 1 || !t_.staged.empty());
+  t_.blocks_per_core = std::max(1, device_.core_threads / (is_light ? 2 : 4) / t_.threads());
+  const int shifts = is_window ? t_.lanes.count : 1;  // each has its own blocks
+  t_.tiles =
+      shifts * min(ceil_div(t_.tiles, shifts), std::max(1, device_.cores * t_.blocks_per_core / t_.cluster / shifts));
   t_.row_rounds = ceil_div(kept_packs_, t_.tiles * t_.slots);
 }
 

@@ -23,10 +23,10 @@ struct GpuTiling {
   bool holds_everything = false;   // the row is so short that nothing is computed twice
   bool skips_empty_packs = false;  // the kernel serves a size class, and may be given a much shorter row
   bool prefetches = false;
-  Size tiles = 1;               // sets of rows, each with its own blocks
-  Size row_rounds = 1;          // rows that each slot works on in turn
-  std::vector<Access> staged;   // accesses that go through a flat copy in shared memory
-  std::int64_t staged_row = 0;  // the most elements that such a row has
+  Size tiles = 1;                    // sets of rows, each with its own blocks
+  Size row_rounds = 1;               // rows that each slot works on in turn
+  std::vector<Access> staged;        // accesses that go through a flat copy in shared memory
+  std::int64_t staged_elements = 0;  // the most that such a copy has
   int blocks_per_core = 0;
   bool is_feasible = true;
 

@@ -53,7 +53,8 @@ Lowering::Lowering(const Group& group, std::vector<Buffer>& buffers, const Devic
       buffers_(buffers) {}
 
 void Lowering::await_predecessor() {
-  if (device.overlaps_launches) b.add({Code::follow, {}, {argument({0, kIsFollowed}, DType::boolean)}});
+  if (device.overlaps_launches && !b.kernel.follows())
+    b.add({Code::follow, {}, {argument({0, kIsFollowed}, DType::boolean)}});
 }
 
 Reg Lowering::value(TermId id, Pack& pack) {
@@ -138,7 +139,7 @@ std::optional<std::vector<Size>> Lowering::conditions_of_broadcast(const Size& a
       own.push_back(condition);
     }
   }
-  return group.end && varies(address) ? std::nullopt : std::optional(own);
+  return own;
 }
 
 /// Compares in the index type, so that a one-hot row costs one narrow comparison for each element.
@@ -198,9 +199,16 @@ std::pair<BufferId, int> Lowering::scratch(DType dtype, const Size& elements, Us
   return {buffer, memories_[buffer] = b.memory({use, dtype})};
 }
 
-int Lowering::counters(const Size& how_many) {
+Reg Lowering::take_ticket(const Size& counter, const Size& how_many, const Size& takers, bool orders_memory) {
   counters_ = {how_many};
-  return memories_[kCounters] = b.memory({Use::counters, DType::i32});
+  const int memory = memories_[kCounters] = b.memory({Use::counters, DType::i32});
+  const int drawn = shared(DType::i32, 1);
+  const Reg last = b.cast(emit(takers - 1), DType::i32);
+  when({-thread()}, [&] {
+    store(drawn, 0, {}, b.add({Code::ticket, {DType::i32}, {emit(counter), last}, orders_memory ? 1 : 0, memory}));
+  });
+  b.add({Code::barrier});
+  return load(drawn, 0, {}, 1);
 }
 
 Launch Lowering::finish(const Size& blocks, std::string description) {

@@ -40,7 +40,8 @@ class Lowering : public Indexer {
   int memory_of(BufferId buffer);
   /// A new buffer, as its id and its memory in this kernel.
   std::pair<BufferId, int> scratch(DType dtype, const Size& elements, Memory::Use use);
-  int counters(const Size& how_many);
+  /// Tells a block's threads how many of the `takers` came before it to one of `how_many` counters.
+  Reg take_ticket(const Size& counter, const Size& how_many, const Size& takers, bool orders_memory);
   Size block(const Size& blocks) { return bind(b.add({Code::block_id, {index_dtype}}), blocks); }
   Size thread() { return bind(b.add({Code::thread_id, {DType::i32}}), b.kernel.threads); }
   Launch finish(const Size& blocks, std::string description);

@@ -26,7 +26,8 @@ std::vector<BufferId> touched(const Launch& launch, bool writing) {
   for (const Memory& memory : launch.kernel.memories) {
     if (memory.use == Memory::Use::shared) continue;
     const BufferId id = *buffer++;
-    const bool is_read = memory.use == Memory::Use::read || memory.use == Memory::Use::updated;
+    const bool is_read =
+        memory.use == Memory::Use::read || memory.use == Memory::Use::updated || memory.use == Memory::Use::polled;
     if (id != kCounters && (writing ? memory.use != Memory::Use::read : is_read)) found.push_back(id);
   }
   for (const ScalarArgument& scalar : launch.scalars) {

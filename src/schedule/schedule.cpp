@@ -30,6 +30,21 @@ Group finish_column_sums(const Group& group, const ColumnPartials& partials, Fac
   return tidy_axes(without_unused_terms(result), facts);
 }
 
+std::optional<BufferId> polled_buffer(const Launch& launch) {
+  auto buffer = launch.buffers.begin();
+  for (const Memory& memory : launch.kernel.memories) {
+    if (memory.use == Memory::Use::polled) return *buffer;
+    if (memory.use != Memory::Use::shared) ++buffer;
+  }
+  return std::nullopt;
+}
+
+Group clearing(BufferId id, const Buffer& buffer) {
+  Group group{buffer.type.place, {{buffer.type.shape[0]}}, {{.dtype = buffer.type.dtype}}, {}, {}};
+  group.stores = {{id, group.position(0), 0}};
+  return group;
+}
+
 /// Short odd rows that each have several values of their own are best given a team each, like a reduction's.
 Group with_short_rows_swept(const Group& group, const Device& device, Facts& facts) {
   constexpr int kLeastRowValues = 2;
@@ -46,7 +61,6 @@ Group with_short_rows_swept(const Group& group, const Device& device, Facts& fac
 
 Group prepare(const Group& group, const Device& device, Facts& facts) {
   if (!device.is_gpu) return sweep_pointwise(group, device, facts);
-  if (group.end) return group;
   return with_short_rows_swept(with_known_alignment(with_long_transposed_axis(group, facts), facts), device, facts);
 }
 
@@ -75,7 +89,7 @@ std::vector<Launch> schedule(const Group& group, std::vector<Buffer>& buffers, c
     std::ranges::move(schedule(next, buffers, device, facts), std::back_inserter(launches));
   };
   const Group prepared = prepare(group, device, facts);
-  for (const auto take_apart : {with_rows_unrolled, in_two_stages, scan_in_chunks}) {
+  for (const auto take_apart : {with_rows_unrolled, in_two_stages}) {
     if (const std::optional<std::vector<Group>> parts =
             take_apart(device.is_gpu ? prepared : group, buffers, device, facts)) {
       std::ranges::for_each(*parts, schedule_next);
@@ -83,8 +97,10 @@ std::vector<Launch> schedule(const Group& group, std::vector<Buffer>& buffers, c
     }
   }
   ColumnPartials partials;
-  launches.push_back(build_kernel(prepared, buffers, device, facts, partials));
-  verify(launches[0].kernel, device);
+  Launch launch = build_kernel(prepared, buffers, device, facts, partials);
+  verify(launch.kernel, device);
+  if (const std::optional<BufferId> polled = polled_buffer(launch)) schedule_next(clearing(*polled, buffers[*polled]));
+  launches.push_back(std::move(launch));
   if (!partials.buffers.empty()) schedule_next(finish_column_sums(prepared, partials, facts));
   return launches;
 }

@@ -22,9 +22,6 @@ std::optional<std::vector<Group>> in_two_stages(const Group& group, std::vector<
 /// A reduction over very few elements as a pointwise group.
 std::optional<std::vector<Group>> with_rows_unrolled(const Group& group, std::vector<Buffer>& buffers,
                                                      const Device& device, Facts& facts);
-/// A scan of few long rows as three groups that can each fill a GPU.
-std::optional<std::vector<Group>> scan_in_chunks(const Group& group, std::vector<Buffer>& buffers, const Device& device,
-                                                 Facts& facts);
 
 /// Where a kernel leaves its partial column sums: for each such term, `rows` rows of the reduced axes.
 struct ColumnPartials {

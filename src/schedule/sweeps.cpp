@@ -18,7 +18,15 @@ States carry_through_loop(Lowering& l, const Reductions& reductions, int lanes, 
   };
   const States variables =
       each_field(initial_states(l, reductions, lanes), [&](Reg field) { return l.b.variable(field); });
-  const auto current = [&] { return each_field(variables, [&](Reg variable) { return l.b.get(variable); }); };
+  const auto current = [&] {
+    States states = each_field(variables, [&](Reg variable) { return l.b.get(variable); });
+    // A GPU's lanes are columns here, which have all met equally many elements. One count saves registers and
+    // divisions.
+    for (int i = 0; i < count(states) && l.device.is_gpu; ++i) {
+      if (reductions[i].kind == Reduction::Kind::moments) states[i][1] = l.b.lanes_of(states[i][1], 0, 1);
+    }
+    return states;
+  };
   l.loop(rounds, limit, [&](const Size& index) {
     const States next = round(index, current());
     for (int i = 0; i < count(next); ++i) {
@@ -187,14 +195,9 @@ States StateTable::gather(const Size& first, int stride, const Size& end, const 
 void when_last_to_arrive(Lowering& l, const Size& tile, const Size& tiles, const Size& parts,
                          const std::function<void()>& body) {
   Builder& b = l.b;
-  const int counters = l.counters(tiles);
-  const int verdict = l.shared(DType::i32, 1);
-  const Reg last = b.cast(l.emit(parts - 1), DType::i32);
   b.add({Code::barrier});
-  l.when({-l.thread()},
-         [&] { l.store(verdict, 0, {}, b.add({Code::ticket, {DType::i32}, {l.emit(tile), last}, 0, counters})); });
-  b.add({Code::barrier});
-  b.branch(b.apply(ScalarOp::eq, {l.load(verdict, 0, {}, 1), last}), body);
+  b.branch(b.apply(ScalarOp::eq, {l.take_ticket(tile, tiles, parts, true), b.cast(l.emit(parts - 1), DType::i32)}),
+           body);
 }
 
 Reg scan_lanes(Builder& b, const Term& scan, Reg value) {

@@ -82,6 +82,19 @@ TEST_F(Simulator, CatchesABarrierThatSomeThreadsSkip) {
   expect_failure("a barrier that not all threads reach");
 }
 
+TEST_F(Simulator, CatchesAWaitForAWordThatNobodyPublishes) {
+  b.kernel.memories[global].use = Memory::Use::polled;
+  store(shared, thread, load(global, thread));
+  expect_failure("a deadlock");
+}
+
+TEST_F(Simulator, CatchesPublishingInMemoryThatWasNotCleared) {
+  b.kernel.memories[global].use = Memory::Use::polled;
+  data.back() = 1;
+  store(global, thread, thread);
+  expect_failure("element 63 was not zero");
+}
+
 TEST_F(Simulator, TheVerifierRefusesWhatTheDeviceLacks) {
   device = described_gpu("t4");
   store(global, thread, b.add({Code::warp_extreme, {DType::i32}, {thread}, static_cast<int>(ScalarOp::max)}));

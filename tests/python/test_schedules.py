@@ -51,6 +51,8 @@ PATHS = {
     "held_columns": ("columns.*registers", lambda x: x.softmax(0), F32, True, (4, 1024)),
     "cluster_columns": ("columns.*cluster", lambda x: x.softmax(0), F32, False, (300, 128)),
     "column_sums": ("with column sums", layer_norm, BF16, True, (333, 256), (256,)),
+    "odd_column_sums": ("aligned windows.*column sums", layer_norm, BF16, True, (333, 101), (101,)),
+    "short_column_sums": ("staged.*column sums", layer_norm, BF16, True, (1003, 13), (13,)),
     "two_stages": (r"columns[\s\S]*rows", channels_last_moments, F32, False, (3, 20, 20, 24)),
     "batch_norm": ("rows", batch_norm, F32, True, (6, 20, 9, 9), (20,)),
     "cross_entropy": ("pointwise.*aligned windows", cross_entropy, BF16, True, (33, 1001)),
@@ -62,9 +64,12 @@ PATHS = {
     "odd_transposed": ("transposed in", lambda x: x.transpose(1, 2).contiguous(), F32, False, (3, 45, 67)),
     "scan": ("scan along rows", lambda x: x.tanh().cumsum(1) * 2, F32, True, (30, 2001)),
     "short_scan": ("scan along rows.*staged", lambda x: x.cumprod(1), F32, False, (700, 7)),
-    "chunked_scan": (r"rows[\s\S]*scan[\s\S]*scan", lambda x: (x > 0).cumsum(1), F32, False, (2, 70001)),
-    "strip_scan": (r"^scan along columns, \d\d threads each[^\n]*$", lambda x: x.cumsum(0), F32, False, (203, 132)),
-    "column_scan": (r"columns[\s\S]*scan along columns", lambda x: x.cumsum(0), F32, False, (3001, 10)),
+    "shared_scan": ("scan along rows.*several blocks", lambda x: (x > 0).cumsum(1), F32, False, (2, 70001)),
+    "shared_float_scan": ("scan along rows.*several blocks", lambda x: x.cumsum(0), F32, True, (200003,)),
+    "strip_scan": (r"^scan along columns, \d\d threads each,[^\n]*$", lambda x: x.cumsum(0), F32, False, (203, 132)),
+    "shared_strip_scan": ("scan along columns.*several blocks", lambda x: x.cumsum(0), BF16, False, (9001, 40)),
+    "narrow_scan": ("columns.*several blocks.*staged", lambda x: x.cumsum(0), BF16, False, (90001, 3)),
+    "narrow_scans": ("columns.*several blocks.*staged", lambda x: x.cumsum(1), F32, True, (2, 3001, 11)),
 }
 
 
@@ -111,7 +116,7 @@ def test_the_ptx_assembles(gpu, chips, tmp_path):
             subprocess.run(["ptxas", f"-arch={chip}", source, "-o", tmp_path / "out.cubin"], check=True)
 
 
-@pytest.mark.parametrize("name", ["grid_all", "grid_columns", "column_sums"])
+@pytest.mark.parametrize("name", ["grid_all", "grid_columns", "column_sums", "shared_float_scan", "narrow_scans"])
 def test_bits_do_not_depend_on_the_order_of_blocks_or_the_number_of_threads(name, target):
     _, fn, _, _, *shapes = PATHS[name]
     args, compiled, threads = [target.randn(*shape) for shape in shapes], target.compile(fn), torch.get_num_threads()

@@ -1,0 +1,82 @@
+// Tilings of scans. A team walks along its row, or if rows are too few for that, each block takes one batch of it.
+#include "schedule/gpu_tiler.h"
+
+namespace braze {
+namespace {
+
+using std::int64_t;
+
+/// One block is sooner done with fewer packs for each of its threads, since it has no totals to clear and to wait for.
+constexpr int kLeastSharedRowPacks = 16;
+constexpr int kLeastSharedColumnPacks = 8;
+/// A wider tensor leaves too few threads for each of its columns.
+constexpr int kMostStagedColumns = 128;
+
+}  // namespace
+
+/// A block has nothing to do while it waits for the others' totals, so it holds all that half its registers can.
+void Tiler::share_scan(int team, int slots, int unroll) {
+  t_.team = team;
+  t_.slots = slots;
+  t_.unroll = unroll;
+  t_.splits = ceil_div(row_packs_, team * unroll);
+  t_.blocks_per_core = std::max(1, device_.core_threads / 2 / t_.threads());
+}
+
+void Tiler::tile_scanned_rows(int64_t spread) {
+  if (facts_.less(kept_packs_, 2 * device_.cores) &&
+      facts_.less(kLeastSharedRowPacks * device_.block_threads, row_packs_)) {
+    const int team = device_.block_threads / 2;
+    return share_scan(team, 1, at_most(2 * in_flight_, kWarp * kWarp / team));
+  }
+  const bool wants_large_block = spread > device_.block_threads || packs_ > 64 * device_.block_threads;
+  const int most_team = wants_large_block ? device_.most_block_threads / 2 : device_.block_threads;
+  t_.team = power_above(at_most(std::max(divide_up(packs_, in_flight_), spread), most_team));
+  // One warp scans the totals of all the warps' packs.
+  t_.unroll = at_most(divide_up(packs_, t_.team), at_most(in_flight_, kWarp / divide_up(t_.team, kWarp)));
+  t_.prefetches = true;
+}
+
+void Tiler::tile_scanned_columns(int64_t columns, int run) {
+  const int threads = device_.block_threads;
+  if (columns < 2 * device_.cores * run && facts_.less(kLeastSharedColumnPacks * threads, row_packs_)) {
+    const int slots = std::min(2 * kLeastRunBytes / access_bytes(), std::min(threads, power_above(columns)));
+    const int team = std::max(at_most(2 * threads / slots, 2 * kWarp), t_.lanes.count);
+    if (!stage_scanned_columns()) share_scan(team, slots, 2 * in_flight_);
+    return;
+  }
+  // Where a thread for each column would leave the device idle, a team shares a narrow strip.
+  t_.team =
+      std::min({power_below(busy_threads() / columns), power_below(packs_ / in_flight_), 2 * threads / run, 2 * kWarp});
+  t_.slots =
+      t_.team > 1 ? std::max(run, threads / t_.team) : std::clamp(power_above(columns / device_.cores), kWarp, threads);
+  t_.unroll = at_most(packs_, in_flight_);
+  t_.prefetches = t_.team > 1 && has_wide_accesses();
+}
+
+/// A batch of a narrow tensor is one run of memory, which is copied flat unless its rows suit wide accesses.
+bool Tiler::stage_scanned_columns() {
+  const Size& width = group_.axes.back().extent;
+  const int rank = count(group_.axes);
+  if (reduced_[0] != rank - 2 || (rank > 2 && !width.is_constant())) return false;
+  const int64_t columns = facts_.ceiling(width, 2);
+  const bool is_wide_already = has_wide_accesses() && columns * bytes(major_[0].dtype) >= kLeastRunBytes;
+  const std::vector<Access> staged = dense_accesses();
+  const int threads = 2 * device_.block_threads;
+  if (staged.empty() || is_wide_already || columns > std::min(kMostStagedColumns, threads / 4)) return false;
+  int element_bytes = 0;
+  for (const Access& access : staged) element_bytes = std::max(element_bytes, bytes(access.dtype));
+  const int team = std::min(power_below(threads / columns), 2 * kWarp);
+  // Every batch starts aligned, and an odd count spreads a warp's threads over the banks.
+  const int each = device_.held_bytes / std::max(2, element_bytes);
+  const int unroll = team >= kGranule / 2 ? each - 1 : each;
+  if (columns * team * unroll * element_bytes * count(staged) > device_.shared_bytes * 3 / 4) return false;
+  t_.staged = staged;
+  t_.lanes = {};
+  count_packs();
+  share_scan(team, static_cast<int>(columns), unroll);
+  t_.staged_elements = columns * team * unroll;
+  return true;
+}
+
+}  // namespace braze
