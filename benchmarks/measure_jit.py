@@ -119,10 +119,11 @@ def host_microseconds(call, device) -> float:
 
 def error(results, exact) -> float:
     """Relative, or for positions the share that differ."""
-    return max(
+    errors = [
         float(np.linalg.norm(r - e) / np.linalg.norm(e) if e.dtype.kind == "f" else np.mean(r != e))
         for r, e in zip(results, exact, strict=True)
-    )
+    ]
+    return np.inf if np.isnan(errors).any() else max(errors)
 
 
 def measure(program, device, elements: int, timer) -> tuple[dict, int]:

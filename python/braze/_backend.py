@@ -20,9 +20,9 @@ from braze._lowerings.convolution import convolution_decompositions
 from braze._lowerings.padding import padding_decompositions
 from braze._lowerings.resampling import keep_interpolation_whole
 from braze._options import parse_options
-from braze._partition import Boxed, Source, needs_stock_partitioner, partition, runner_inside
+from braze._partition import Source, needs_stock_partitioner, partition, runner_inside
 from braze._plain import needs_no_wrapper
-from braze._segments import compile_branches, compile_in_segments, depends_on_data
+from braze._segments import Boxed, compile_branches, compile_in_segments, depends_on_data
 
 Observer = Callable[[_native.Report], None]
 
@@ -178,6 +178,7 @@ def run_observed(
     observer: Observer,
     measure: bool = False,
 ) -> None:
+    fn = torch._dynamo.eval_frame.innermost_fn(fn._orig_mod if isinstance(fn, torch._dynamo.OptimizedModule) else fn)
     # Each report needs its own compilation, which must not use up the function's allowance of recompiles.
     # So the function is called through a copy of its code, where it has any.
     if isinstance(fn, types.FunctionType):

@@ -14,8 +14,8 @@ from torch.fx.node import map_aggregate, map_arg
 from braze import _native
 from braze._errors import CheckError
 from braze._importer import Importer, op_name, source_line, traced, writes_in_place
+from braze._segments import Boxed
 
-Boxed = Callable[[list[Any]], Any]
 Values = dict[Node, Any]
 MOST_PENDING_PASSES = 8
 

@@ -150,6 +150,8 @@ def silu(x: Any) -> Value:
 @composite
 def gelu(x: Any, *, approximate: bool = False) -> Value:
     """`x` times the normal distribution function of `x`, or its approximation with `tanh`."""
+    if isinstance(approximate, str):
+        raise TypeError(f"gelu: `approximate` is True or False, not {approximate!r}")
     return b.gelu(as_float(x).value, bool(approximate))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from braze import _native
 
-NAMES = "simulate", "vectors", "check", "dump", "keep_nan_checks"
+NAMES = "simulate", "vectors", "dump", "keep_nan_checks"
 
 
 def print_stage(stage: str, text: str, milliseconds: float) -> None:
@@ -18,7 +18,8 @@ def parse_options(options: Mapping[str, Any] | None) -> _native.Options:
     if "check" in given:
         raise ValueError("'check' is an option of torch.compile: it compares with eager PyTorch")
     if unknown := [name for name in given if name not in NAMES]:
-        raise ValueError(f"braze has no option {unknown[0]!r}: it has {', '.join(map(repr, NAMES))}")
+        known = ", ".join(map(repr, NAMES))
+        raise ValueError(f"braze has no option {unknown[0]!r}: it has {known}, and under torch.compile 'check'")
     parsed = _native.Options()
     for name, meaning in (("simulate", "a GPU"), ("vectors", "an instruction set")):
         if not isinstance(given.get(name), str | None):

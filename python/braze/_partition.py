@@ -13,9 +13,7 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from braze import _native as b
 from braze._importer import SYMBOLIC, Importer, traced, writes_in_place
 from braze._lowerings.table import aten
-from braze._segments import depends_on_data
-
-Boxed = Callable[[list[Any]], Any]
+from braze._segments import Boxed, depends_on_data
 
 
 class Source(NamedTuple):

@@ -9,7 +9,7 @@ from torch.fx import GraphModule
 
 
 def needs_no_wrapper(module: GraphModule, input_types: Sequence[type]) -> bool:
-    """Whether the graph being compiled takes its inputs as they are, leaves them alone, and returns only new tensors."""
+    """Whether this graph takes its inputs as they are, leaves them alone, and returns only new tensors."""
     context = torch._guards.TracingContext.try_get()
     traced = context and context.fw_metadata
     if not traced or traced.tokens or traced.grad_enabled_mutation is not None:

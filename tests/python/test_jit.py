@@ -144,6 +144,55 @@ def test_an_array_that_is_not_an_argument_keeps_the_values_it_had():
         return first + table
 
     check(check(fn, random(9)), random(9, seed=1))
+    x, outer = random(9), np.arange(9.0)
+    jitted = braze.jit(lambda x: x * outer)
+    before = jitted(x)
+    outer += 1
+    np.testing.assert_array_equal(jitted(x), before)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "row = x[x[:, 0].argmax()]; row /= 2; r = x[n].sum()",
+        "x[n][2] = 0; r = x[n, n]; x[n] += 1",
+        "x[n] = x[n - 1]; r = x[n]",
+        "r = x[:n] + x[: np.minimum(x.shape[0], 3)]",
+        "n *= 2; r = x * n",
+        "r = np.zeros_like(x, np.uint8); np.copyto(r, 5)",
+        "r = np.zeros_like(x, shape=()); np.add(r, x.sum(), out=r)",
+        "r = np.divide(1, x.round(), out=np.zeros_like(x), where=x.round() != 0)",
+        "r = np.isclose(np.full_like(x, 0.1, np.float16), 0.1)",
+        "r = np.linalg.norm(x[0], ord=n)",
+    ],
+)
+def test_numpy_scalars_and_computed_integers_behave_as_in_numpy(source):
+    def fn(x, n):
+        exec(source, names := {"np": np, "x": x, "n": n})
+        return names["r"] + 0
+
+    check(fn, random(6, 9), np.int64(3))
+
+
+def test_a_write_that_would_be_lost_is_refused():
+    def replace(state):
+        state["w"] = state["w"] - 1
+
+    def through_diagonal(x):
+        np.einsum("ii->i", x)[:] = 0
+
+    def under_diagonal(x):
+        diagonal = np.diag(x)
+        x *= 2
+        return diagonal + 0
+
+    with pytest.raises(TypeError, match="cannot change the items of a list or dict"):
+        braze.jit(replace)({"w": random(9)})
+    for fn in (through_diagonal, under_diagonal):
+        with pytest.raises(braze.TraceError, match="view"):
+            braze.jit(fn)(random(9, 9))
+    with pytest.raises(TypeError, match="not in a OrderedDict"):
+        braze.jit(lambda x: collections.OrderedDict(a=x + 1))(random(9))
 
 
 # Each is run with x and y of shape (6, 9).
@@ -199,7 +248,7 @@ def test_writes_that_cannot_be_honoured_are_errors():
         (lambda x: x[x > 0], r"depends on the data.*np\.where"),
         (lambda x: np.asarray(x), r"Leave np\.asarray out"),
         (lambda x: scipy.special.softmax(x), "cannot become a NumPy array"),
-        (lambda x: np.exp(x, where=x > 0), "unexpected keyword argument 'where'"),
+        (lambda x: np.exp(x, where=x > 0), "with `where` and no `out`"),
         (lambda x: np.add(x, 1, out=np.zeros(9)), r"np\.zeros_like"),
         (lambda x: braze.multivariate_normal(x[0], x[:1, None]), "the same seed"),
     ],

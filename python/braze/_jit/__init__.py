@@ -1,5 +1,6 @@
 """`braze.jit`: traces array code into a graph. Finding and running a trace is C++, in python/native/jit.cpp."""
 
+import dataclasses
 import functools
 import types
 import warnings
@@ -55,11 +56,18 @@ def bind(trace: Trace, arguments: Any, views: Sequence[b.ArrayView]) -> tuple[An
             raise TypeError(f"braze.jit does not compute in {view.dtype.name}")
         array = Array(trace.on_device(value), is_argument=True)
         if isinstance(leaf, np.generic):  # such as an axis that NumPy worked out
-            array.concrete = functools.partial(fix, position, leaf)
+            array.concrete, array.has_memory = functools.partial(fix, position, leaf), False
         arrays[position] = (array, value)
         return array
 
     return map_leaves(stand_in, arguments), arrays
+
+
+def contents(container: Any) -> Any:
+    """What an object holds, if it is none of the containers that `leaves` opens."""
+    if dataclasses.is_dataclass(container) and not isinstance(container, type):
+        return [getattr(container, field.name, None) for field in dataclasses.fields(container)]
+    return dict(container) if isinstance(container, Mapping) else getattr(container, "__dict__", None)
 
 
 class Slot:
@@ -78,7 +86,7 @@ def finish(trace: Trace, result: Any, arguments: Mapping[int, tuple[Array, b.Val
         if isinstance(leaf, Integer):
             return Slot(lambda _, __, symbols, size=leaf.size: b.Guards(symbols).example(size))  # type: ignore[misc]
         if not isinstance(leaf, Traced) and adapter_for(type(leaf)) is None:
-            if any(isinstance(part, Traced) for part in leaves(getattr(leaf, "__dict__", None))):
+            if any(isinstance(part, Traced) for part in leaves(contents(leaf))):
                 raise TypeError(f"braze.jit returns arrays in tuples, lists and dicts, not in a {type(leaf).__name__}")
             return leaf
         if id(leaf) not in slots:
@@ -133,7 +141,14 @@ class Jitted(b.Dispatcher, Generic[Parameters, Result]):
         trace = Trace(symbols, leader)
         with trace.recording():
             (args, kwargs), arrays = bind(trace, (args, kwargs), views)
-            finish(trace, self.__wrapped__(*args, **kwargs), arrays)
+            given = leaves((args, kwargs))
+            result = self.__wrapped__(*args, **kwargs)
+            if [*map(id, leaves((args, kwargs)))] != [*map(id, given)]:
+                raise TypeError(
+                    "braze.jit cannot change the items of a list or dict that is an argument: "
+                    "write into the array, as in `state[key][...] = new`, or return the new value"
+                )
+            finish(trace, result, arrays)
         self.trace_count += 1
         if self.trace_count == SUSPICIOUSLY_MANY_TRACES and self.__module__ != "braze._functions":
             warnings.warn(
@@ -157,6 +172,6 @@ def jit(function: Callable[..., Any] | None = None, /, *, options: Mapping[str, 
     """Fuse a function that is written with NumPy, or with the Python array API.
 
     It takes NumPy, CuPy and PyTorch arrays and any other DLPack producer, without copying, and returns the
-    same kind. Sizes and Python numbers stay symbolic. `options` are `simulate`, `dump` and `keep_nan_checks`.
+    same kind. Sizes and Python numbers stay symbolic. `options` are those of `torch.compile`, but for `check`.
     """
     return functools.partial(jit, options=options) if function is None else Jitted(function, options)

@@ -42,6 +42,7 @@ class Array(Traced, NDArrayOperatorsMixin):
         self._value = value
         self._is_stale = False
         self.is_argument = is_argument
+        self.has_memory = is_argument  # without axes, it is then still an array, and no NumPy scalar
         self.was_assigned = False
         self.source: View | None = None
 

@@ -29,7 +29,9 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
     if any(extent < 0 for extent in as_shape(shape)):
         raise ValueError(f"the shape {shape} has a negative extent")
-    return Array(stretch(asarray(fill_value, dtype, device=device).value, as_shape(shape)))
+    array = Array(stretch(asarray(fill_value, dtype, device=device).value, as_shape(shape)))
+    array.has_memory = True
+    return array
 
 
 @implements("full_like")

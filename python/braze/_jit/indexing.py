@@ -10,7 +10,7 @@ from braze import _native as b
 from braze._jit.array import Array
 from braze._jit.creation import eye, positions
 from braze._jit.elementwise import where
-from braze._jit.numbers import from_size, to_size
+from braze._jit.numbers import from_size, is_weak, to_size
 from braze._jit.operands import as_array, axis_of, broadcast_shapes, shape_of, sizes, store, stretch, value_in
 from braze._jit.shapes import along, at_least, moveaxis, pad, ravel
 from braze._jit.table import implements
@@ -50,6 +50,12 @@ class Selection:
     @property
     def gathers(self) -> bool:
         return any(index is not None for index in self.indices)
+
+    def read(self, x: Value) -> Value:
+        return b.index(self.view(x), self.indices, True) if self.gathers else self.view(x)
+
+    def write(self, x: Value, new: Value) -> Value:
+        return self.with_view(x, b.index_put(self.view(x), self.indices, new, True) if self.gathers else new)
 
 
 def cut_of(key: slice, axis: int, extent: Any) -> Cut:
@@ -109,7 +115,7 @@ def select(x: Array, key: Any) -> Selection:
             item = from_size(to_size(item))
             selection.cuts.append(Cut(axis, *sizes([item + extent if item < 0 else item, 1, 1])))
             continue
-        if isinstance(item, slice) and (item.start, item.stop, item.step) != (None, None, None):
+        if isinstance(item, slice) and any(part is not None for part in (item.start, item.stop, item.step)):
             selection.cuts.append(cut_of(item, axis, extent))
             extent = from_size(selection.cuts[-1].length)
         selection.shape.append(to_size(extent))
@@ -121,11 +127,14 @@ def select(x: Array, key: Any) -> Selection:
 @implements("getitem")
 def getitem(x: Array, key: Any) -> Array:
     selection = select(x, key)
-    if selection.gathers:
-        return Array(b.index(selection.view(x.value), selection.indices, True))
-    if not selection.shape and key is not ...:  # a NumPy scalar, which is a copy
-        return Array(selection.view(x.value))
-    return x.derive(selection.view, selection.with_view, selection)
+    # NumPy copies for an index with axes, and for a scalar result. A computed integer gives a view, like any other.
+    has_array = any(index is not None and index.rank > 0 for index in selection.indices)
+    is_scalar = all(index is not None for index in selection.indices) and key is not ...
+    return (
+        Array(selection.read(x.value))
+        if has_array or is_scalar
+        else x.derive(selection.read, selection.write, selection)
+    )
 
 
 @implements("setitem")
@@ -140,18 +149,15 @@ def setitem(x: Array, key: Any, new: Any) -> None:
     selection = select(x, key)
     if isinstance(new, Array) and new.source and new.source.base is x and new.source.key == selection:
         return  # the second half of `x[1:] += y`
-    part = selection.view(x.value)
-    shape = shape_of(b.index(part, selection.indices, True) if selection.gathers else part)
+    shape = shape_of(selection.read(x.value))
     while value.rank > len(shape) and shape_of(value)[0] == 1:
         value = b.reshape(value, value.shape[1:])
-    value = stretch(value, shape)
-    patch = b.index_put(part, selection.indices, value, True) if selection.gathers else value
-    x.assign(selection.with_view(x.value, patch))
+    x.assign(selection.write(x.value, stretch(value, shape)))
 
 
 @implements("copyto")
 def copyto(dst: Any, src: Any, *, where: Any = True) -> None:
-    store(dst, as_array(src if where is True else np.where(where, src, dst)), "copyto")
+    store(dst, as_array(src if where is True and not is_weak(src) else np.where(where, src, dst)), "copyto")
 
 
 @implements("take")
@@ -191,7 +197,7 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
     x = moveaxis(a, (axis1, axis2), (-2, -1))
     row, column = max(-offset, 0), max(offset, 0)
     steps = positions(max(min(x.shape[-2] - row, x.shape[-1] - column), 0))
-    return getitem(x, (..., steps + row, steps + column))
+    return x.derive(select(x, (..., steps + row, steps + column)).read, None)
 
 
 @implements("diag")

@@ -98,7 +98,9 @@ def einsum(subscripts: str, /, *operands: Any, optimize: Any = False, out: Any =
         return [*before, *range(len(before) + len(after) - ndim, 0), *after]
 
     terms = [labels(term, x.ndim) for term, x in zip(inputs.split(","), arrays, strict=True)]
-    return contract(arrays, terms, labels(output, rank))
+    result = contract(arrays, terms, labels(output, rank))
+    is_view = len(arrays) == 1 and rank > 0 and set(terms[0]) <= set(labels(output, rank))
+    return arrays[0].derive(lambda _: result.value, None) if is_view else result
 
 
 implements("outer", "linalg.outer")(lambda x, y, out=None: tensordot(ravel(x), ravel(y), 0))

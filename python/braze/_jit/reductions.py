@@ -253,7 +253,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
 
 @implements("linalg.norm")
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    x = as_array(x)
+    x, ord = as_array(x), concrete(ord)
     if ord not in (None, "fro") and len(axes_of(axis, x.ndim)) != 1:
         refuse(f"braze.jit cannot trace a matrix norm of order {ord}", "Give one axis, or call it outside the function")
     return vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if ord in (None, "fro") else ord)

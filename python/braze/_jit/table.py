@@ -62,9 +62,15 @@ def call_ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], settings: 
     if method == "__call__":
         # `total += x` rebinds a NumPy scalar, which is what a result without axes is.
         first = operands[0]
-        is_scalar = isinstance(first, Array) and first.ndim == 0 and not first.is_argument and not first.source
+        is_scalar = isinstance(first, Array) and first.ndim == 0 and not first.has_memory and not first.source
         if is_scalar and settings.get("out", [None])[0] is first:
             del settings["out"]
+        if (mask := settings.pop("where", True)) is not True:
+            if "out" not in settings:
+                refuse(f"{name} with `where` and no `out` leaves its other results undefined", "Give `out` too")
+            (out,) = settings.pop("out")
+            call("copyto", [out, call(name, operands, settings)], {"where": mask})
+            return out
         return call(name, operands, settings, ufunc)
     if method == "reduce" and name in REDUCTIONS:
         return call(REDUCTIONS[name], operands, {"axis": 0} | settings)

@@ -8,11 +8,9 @@ import torch
 
 from braze import _native as b
 from braze._dtypes import DTYPES
-from braze._lowerings.table import Call, Operand, aten, constant, lowers, prims
+from braze._lowerings.table import FLOATS, Call, Operand, aten, constant, lowers, prims
 from braze._native import DType, ScalarOp, Value
 from braze._sizes import UnsupportedError
-
-FLOATS = (DType.f16, DType.bf16, DType.f32, DType.f64)
 
 
 def overloads(packet: Any) -> list[Any]:
@@ -110,6 +108,8 @@ def comparison(name: str, function: Callable[[Value, Value], Value]) -> None:
     def lower(call: Call, x: Value, y: Operand) -> Value:
         other = call.traced(1)
         stand_in = {torch.SymInt: 0, torch.SymFloat: 0.0}.get(type(other), other)
+        if isinstance(other, complex):
+            raise UnsupportedError("it compares with a complex number")
         dtype = DTYPES[torch.result_type(call.traced(0), stand_in)]
         return function(call.value(x, dtype), call.value(y, dtype))
 

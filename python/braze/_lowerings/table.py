@@ -14,6 +14,8 @@ from braze._sizes import Sizes, UnsupportedError
 aten: Any = torch.ops.aten
 prims: Any = torch.ops.prims
 
+FLOATS = (DType.f16, DType.bf16, DType.f32, DType.f64)
+
 Operand = Value | Size | float
 Integer = Size | int
 Number = TypeVar("Number", int, float)
@@ -78,6 +80,8 @@ class Call:
             operand = b.from_size(self.graph, operand, self.place)
         if isinstance(operand, Value):
             return b.cast(operand, dtype)
+        if dtype in FLOATS and operand >= 2**63:  # as an integer it would wrap
+            operand = float(operand)
         return b.full(self.graph, b.TensorType(dtype, [], self.place), operand)
 
     def wide(self, operand: Operand) -> Value:
