@@ -75,6 +75,8 @@ class Host {
   enum class CallKind : std::uint8_t { unknown, allocates, fills };
   virtual CallKind kind_of(int /*function*/) const { return CallKind::unknown; }
   virtual void call_into(int function, std::span<const Tensor* const> operands, const Tensor& result);
+  /// Differs whenever a setting does that decides what library calls put on the stream.
+  virtual std::int64_t library_settings() { return 0; }
   /// A host that makes pools gets its runs replayed as CUDA graphs.
   virtual bool records_graphs() const { return false; }
   virtual std::shared_ptr<GraphPool> make_pool(int /*gpu*/) { return nullptr; }

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from torch.fx import Node
 
 from braze._lowerings.table import aten
@@ -18,6 +19,15 @@ DIRECT = (
     aten._scaled_dot_product_efficient_attention.default,
     aten._scaled_dot_product_cudnn_attention.default,
 )
+
+
+def library_settings() -> int:
+    """The switches that choose cuDNN's algorithms. Dynamo guards those of the products, but not these."""
+    native: Any = torch._C
+    precision = native._get_fp32_precision_getter("cuda", "conv")
+    return hash(
+        (precision, native._get_cudnn_enabled(), native._get_cudnn_deterministic(), native._get_cudnn_benchmark())
+    )
 
 
 def direct_call(node: Node, args: Sequence[Any], kwargs: Mapping[str, Any], place: Place) -> DirectCall | None:

@@ -151,6 +151,7 @@ class TorchHost final : public Host {
   }
 
   bool has_functions() const { return !functions_.empty(); }
+  std::int64_t library_settings() override { return functions_.empty() ? 0 : nb::cast<std::int64_t>(read_settings_()); }
   bool records_graphs() const override { return true; }
   std::shared_ptr<GraphPool> make_pool(int gpu) override { return make_torch_pool(gpu); }
 
@@ -234,6 +235,7 @@ class TorchHost final : public Host {
   const TorchAbi& abi_;
   std::vector<LibraryFunction> functions_;
   bool is_simulated_;
+  nb::object read_settings_ = nb::module_::import_("braze._direct").attr("library_settings");
 };
 
 /// Takes one list of arguments, which it empties so that each can be freed after its last use.

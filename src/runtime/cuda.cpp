@@ -236,12 +236,9 @@ Stopwatch::Stopwatch(int gpu, void* stream, const std::function<void()>& work) :
 
 std::optional<double> Stopwatch::microseconds() const {
   const Current current(gpu_);
-  // In any other mode, asking about an event would break a capture on another thread.
-  int mode = kRelaxedCapture;
-  call<"cuThreadExchangeStreamCaptureMode">(&mode);
   float milliseconds = 0;
-  const int status = try_call<"cuEventElapsedTime">(&milliseconds, start_.get(), end_.get());
-  call<"cuThreadExchangeStreamCaptureMode">(&mode);
+  const int status =
+      despite_captures([&] { return try_call<"cuEventElapsedTime">(&milliseconds, start_.get(), end_.get()); });
   return status == 0 ? std::optional(milliseconds * 1e3) : std::nullopt;
 }
 

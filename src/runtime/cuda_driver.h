@@ -62,12 +62,26 @@ class Current {
   bool pushed_;
 };
 
-inline auto record_event(void* stream, unsigned flags) {
+/// Makes a call that a capture on any thread would otherwise forbid, and be broken by. Returns its status.
+template <typename Call>
+int despite_captures(const Call& make_call) {
+  int mode = kRelaxedCapture;
+  try_call<"cuThreadExchangeStreamCaptureMode">(&mode);
+  const int status = make_call();
+  try_call<"cuThreadExchangeStreamCaptureMode">(&mode);
+  return status;
+}
+
+inline auto new_event(unsigned flags) {
   void* event = nullptr;
   call<"cuEventCreate">(&event, flags);
-  std::unique_ptr<void, int (*)(void*)> owner(event, try_call<"cuEventDestroy_v2", void*>);
-  call<"cuEventRecord">(event, stream);
-  return owner;
+  return std::unique_ptr<void, int (*)(void*)>(event, try_call<"cuEventDestroy_v2", void*>);
+}
+
+inline auto record_event(void* stream, unsigned flags) {
+  auto event = new_event(flags);
+  call<"cuEventRecord">(event.get(), stream);
+  return event;
 }
 
 }  // namespace braze::cuda

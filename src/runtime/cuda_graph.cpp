@@ -42,6 +42,20 @@ void order_streams(int gpu, void* stream, void* waiting) {
   call<"cuStreamWaitEvent">(waiting, record_event(stream, kUntimedEvent).get(), 0U);
 }
 
+Marker::Marker(int gpu) : context_(context_of(gpu)), event_(nullptr, nullptr) {
+  const Current current(context_);
+  event_ = new_event(kUntimedEvent);
+}
+
+void Marker::set(void* stream) {
+  const Current current(context_);
+  call<"cuEventRecord">(event_.get(), stream);
+}
+
+void Marker::wait() const {
+  despite_captures([&] { return try_call<"cuEventSynchronize">(event_.get()); });
+}
+
 Graph::Graph(int gpu, void* stream, const std::function<void()>& work)
     : context_(context_of(gpu)),
       graph_(nullptr, try_call<"cuGraphDestroy", void*>),

@@ -15,6 +15,19 @@ void* new_stream(int gpu);
 /// Later work on `waiting` follows the work that is on `stream` now.
 void order_streams(int gpu, void* stream, void* waiting);
 
+/// A point in a stream's work, which can be moved on.
+class Marker {
+ public:
+  explicit Marker(int gpu);
+  void set(void* stream);
+  /// Until the GPU has passed it. This cannot fail, and disturbs no capture.
+  void wait() const;
+
+ private:
+  void* context_;
+  std::unique_ptr<void, int (*)(void*)> event_;
+};
+
 class Graph {
  public:
   /// Captures what `work` puts on the stream, and on streams that wait for it. None of that runs.

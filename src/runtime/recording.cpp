@@ -18,21 +18,34 @@ constexpr std::size_t kMostRecordings = 512;
 
 }  // namespace
 
+/// The host takes a pool to belong to the streams that recorded it, and so might unmap it under a running graph.
+struct Recording::Memory {
+  Memory(Host& host, int gpu) : pool(host.make_pool(gpu)), last_launch(gpu) {}
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory() { last_launch.wait(); }  // NOLINT(bugprone-exception-escape): the driver has every function that it calls
+
+  std::shared_ptr<GraphPool> pool;
+  cuda::Marker last_launch;
+};
+
 /// What the recordings for one stream share. They run in turn, so each can use all of the pool.
 struct Recording::Studio {
   std::vector<void*> streams;
-  std::weak_ptr<GraphPool> pool;
+  std::weak_ptr<Memory> memory;
   std::vector<std::weak_ptr<Recording>> recordings;
 
   void evict_if_full() {
     std::erase_if(recordings, [](const std::weak_ptr<Recording>& recording) { return recording.expired(); });
-    const std::shared_ptr<GraphPool> current = pool.lock();
-    if (current == nullptr || (current->bytes() <= kMostPoolBytes && recordings.size() < kMostRecordings)) return;
+    const std::shared_ptr<Memory> current = memory.lock();
+    if (current == nullptr || (current->pool->bytes() <= kMostPoolBytes && recordings.size() < kMostRecordings)) return;
     for (const std::weak_ptr<Recording>& weak : std::exchange(recordings, {})) {
-      if (const std::shared_ptr<Recording> recording = weak.lock()) recording->graph_.reset(), recording->pool_.reset();
+      if (const std::shared_ptr<Recording> recording = weak.lock())
+        recording->graph_.reset(), recording->memory_.reset();
     }
-    pool.reset();
-    current->evict();
+    memory.reset();
+    current->last_launch.wait();
+    current->pool->evict();
     ++counters.graph_evictions;
   }
 };
@@ -91,7 +104,7 @@ class Recording::Recorder {
   void record_side_by_side(const std::vector<int>& calls) {
     for (int i = 1; i < count(calls); ++i) cuda::order_streams(gpu_, streams_[0], streams_[i]);
     for (int i = 0; i < count(calls); ++i)
-      recording_.pool_->on_stream(streams_[i], [&] { executor_.perform(steps_[calls[i]]); });
+      recording_.memory_->pool->on_stream(streams_[i], [&] { executor_.perform(steps_[calls[i]]); });
     for (int i = 1; i < count(calls); ++i) cuda::order_streams(gpu_, streams_[i], streams_[0]);
     for (int i = calls.front(); i < calls.back(); ++i) {
       if (!contains(calls, i)) record_step(steps_[i]);
@@ -130,12 +143,13 @@ std::shared_ptr<Recording> Recording::make(Executor& executor, const Segment& se
   try {
     while (count(studio.streams) < kBranches) studio.streams.push_back(cuda::new_stream(gpu));
     studio.evict_if_full();
-    recording->pool_ = studio.pool.lock();
-    if (recording->pool_ == nullptr) studio.pool = recording->pool_ = executor.host.make_pool(gpu);
+    recording->memory_ = studio.memory.lock();
+    if (recording->memory_ == nullptr)
+      studio.memory = recording->memory_ = std::make_shared<Memory>(executor.host, gpu);
     executor.replay_stream = executor.host.stream(gpu);
     Recorder recorder(*recording, executor, segment, gpu, studio.streams);
-    recording->pool_->record(std::span(studio.streams).first(Recorder::branches(plan, segment)), [&] {
-      recording->pool_->on_stream(
+    recording->memory_->pool->record(std::span(studio.streams).first(Recorder::branches(plan, segment)), [&] {
+      recording->memory_->pool->on_stream(
           studio.streams[0], [&] { recording->graph_.emplace(gpu, studio.streams[0], [&] { recorder.record(); }); });
     });
     studio.recordings.push_back(recording);
@@ -167,6 +181,7 @@ void Recording::launch(Executor& executor, int gpu, void* stream) {
     if (const std::int64_t size = executor.sized.bytes(slot); size > 0)
       cuda::copy(gpu, stream, executor.slot(slot).data, source, size);
   }
+  memory_->last_launch.set(stream);
 }
 
 }  // namespace braze

@@ -23,9 +23,10 @@ class Recording {
     Executor::Arguments arguments;
   };
   class Recorder;
+  struct Memory;
   struct Studio;
 
-  std::shared_ptr<GraphPool> pool_;
+  std::shared_ptr<Memory> memory_;
   std::optional<cuda::Graph> graph_;
   std::vector<Node> patched_;
   std::vector<std::pair<int, const void*>> copied_;  // slots, and where the graph leaves them

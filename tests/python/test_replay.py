@@ -116,6 +116,20 @@ def test_cuda_small_results_of_libraries_are_copied_out(replays):
     assert replays() == 6
 
 
+def test_cuda_convolutions_follow_a_change_of_cudnns_settings():
+    def fn(x, weight):
+        for _ in range(3):
+            x = F.conv2d(x, weight, padding=1).tanh()
+        return x
+
+    run, x, weight = compiled(fn), randn(8, 64, 16, 16), randn(64, 64, 3, 3) / 24
+    for allow_tf32 in (True, False):
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=allow_tf32):
+            results = [run(x, weight) for _ in range(5)]
+    for result in results:
+        torch.testing.assert_close(result, fn(x.double(), weight.double()).float(), atol=2e-5, rtol=0)
+
+
 def test_cuda_long_steps_are_replayed_if_the_host_is_slow():
     def fn(x, weight):
         for _ in range(30):
