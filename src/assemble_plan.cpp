@@ -105,7 +105,9 @@ class Assembler {
     const int is_followed = add_sizes({0}).first;
     const auto scalars = map(launch.scalars, [&](const ScalarArgument& scalar) {
       if (scalar.buffer >= 0) use(scalar.buffer);
-      return Plan::Scalar{scalar.buffer == kIsFollowed ? is_followed : add_sizes({scalar.size}).first, scalar.buffer};
+      return Plan::Scalar{
+          scalar.kind == ScalarArgument::Kind::is_followed ? is_followed : add_sizes({scalar.size}).first,
+          scalar.buffer};
     });
     last_is_followed_ = is_followed;
     last_place_ = task.place;

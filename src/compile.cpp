@@ -8,6 +8,7 @@
 #include "base/counters.h"
 #include "codegen/codegen.h"
 #include "fuse/nan_checks.h"
+#include "graph/primitives.h"
 #include "kernels.h"
 #include "rewrite/passes.h"
 
@@ -22,15 +23,19 @@ auto devices_of(const Options& options) {
   };
 }
 
+/// Views, constants and copies would crowd out the ops that do the work.
+bool names_a_kernel(Op op) {
+  if (op == Op::concat || op == Op::gather) return true;
+  return family(op) != Family::generator && family(op) != Family::view && op != Op::input && op != Op::materialize;
+}
+
 /// Such as "braze_add_softmax": the user's ops, for profilers.
 std::string kernel_name(const Graph& graph, std::vector<NodeId> nodes) {
   constexpr std::size_t kLongest = 60;
   std::ranges::sort(nodes);
   std::vector<std::string> words;
   for (const NodeId id : nodes) {
-    if (graph[id].op < Op::apply || (graph[id].op >= Op::reshape && graph[id].op < Op::concat) ||
-        graph[id].op == Op::materialize)
-      continue;
+    if (!names_a_kernel(graph[id].op)) continue;
     const std::string& op = graph.origin(id).op;
     std::string word = op.substr(op.find('.') + 1);
     word = word.substr(0, word.find('.'));
@@ -44,6 +49,11 @@ std::string kernel_name(const Graph& graph, std::vector<NodeId> nodes) {
     if (name.size() + word.size() < kLongest) name += "_" + word;
   }
   return words.empty() ? "braze_kernel" : name;
+}
+
+void specialize_to_call(Compilation& c) {
+  c.graph = specialize(c.graph, c.facts);
+  c.inputs = lay_out_inputs(c.graph, c.options, c.facts);
 }
 
 void fuse_groups(Compilation& c) {
@@ -93,7 +103,7 @@ std::string show_steps(const Compilation& c) { return to_text(c.steps, c.graph);
 std::string show_kernels(const Compilation& c) {
   std::string text;
   for (const PlacedKernel& placed : kernels_of(c))
-    text += "kernel " + placed.kernel->name + ", " + to_text(*placed.kernel);
+    text += "kernel " + (placed.kernel->name.empty() ? "" : placed.kernel->name + ", ") + to_text(*placed.kernel);
   return text;
 }
 
@@ -114,11 +124,7 @@ struct Stage {
 
 constexpr std::array kStages{
     Stage{"graph", [](Compilation&) {}, show_graph},
-    Stage{"specialize",
-          [](Compilation& c) {
-            c.graph = specialize(c.graph, c.facts), c.inputs = lay_out_inputs(c.graph, c.options, c.facts);
-          },
-          show_graph},
+    Stage{"specialize", specialize_to_call, show_graph},
     Stage{"one_hot_sums", [](Compilation& c) { c.graph = sum_one_hot_rows(simplify(c.graph)); }, show_graph},
     Stage{"simplify", [](Compilation& c) { c.graph = simplify(c.graph); }, show_graph},
     Stage{"place",
@@ -130,7 +136,8 @@ constexpr std::array kStages{
     Stage{"group", [](Compilation& c) { c.steps = make_steps(c.graph, c.inputs, c.facts); }, show_steps},
     Stage{"fuse", fuse_groups, show_steps},
     Stage{"nan_checks", relax_extremes, show_steps},
-    Stage{"schedule", [](Compilation& c) { schedule_groups(c), merge_and_name_launches(c); }, show_kernels},
+    Stage{"schedule", schedule_groups, show_kernels},
+    Stage{"merge", merge_and_name_launches, show_kernels},
     Stage{"codegen", [](Compilation& c) { c.launchables = make_launchables(kernels_of(c), c.options); }, show_code},
 };
 

@@ -85,9 +85,9 @@ LaunchablePtr make_launchable(const Kernel& kernel, Place place, const Device& d
 
 Device device_at(Place place, const Options& options) {
   if (place.is_gpu()) return cuda::device(place.gpu);
-  if (!options.simulate.empty()) return described_gpu(options.simulate);
+  if (!options.simulate.empty()) return gpu_named(options.simulate);
   if (options.vectors.empty()) return host_cpu();
-  Device cpu = described_cpu(options.vectors);
+  Device cpu = cpu_named(options.vectors);
   const auto architecture = [](const Device& device) { return device.triple.substr(0, device.triple.find('-')); };
   if (architecture(cpu) != architecture(host_cpu()) || cpu.vector_bytes > host_cpu().vector_bytes)
     refuse("this CPU, {}, has no {}", host_cpu().name, options.vectors);

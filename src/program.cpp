@@ -176,7 +176,8 @@ Report Program::measure(Host& host, std::span<Argument> inputs, Integers integer
       executor.perform(step);
       continue;
     }
-    const bool can_repeat = std::ranges::none_of(kernel->flow.writes, [&](int id) { return id < report.inputs; });
+    const bool can_repeat = std::ranges::none_of(
+        kernel->flow.writes, [&](int id) { return id < report.inputs || contains(kernel->flow.reads, id); });
     kernel->microseconds = time_launch(host, run->place, [&] { executor.perform(step); }, can_repeat);
     kernel->floor_microseconds = static_cast<double>(kernel->bytes) / copy_speed(host, run->place);
     ++kernel;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <string>
 #include <vector>
@@ -78,6 +79,8 @@ class Graph {
   /// Checks the node against its row of the table of primitives, and appends it.
   NodeId add(Node node);
   Size new_symbol() { return Size::symbol(symbol_count_++); }
+  /// Makes sure that there are at least so many.
+  void declare_symbols(int how_many) { symbol_count_ = std::max(symbol_count_, how_many); }
   /// Marks the nodes that are added from now on.
   void set_origin(Origin origin);
 

@@ -9,7 +9,8 @@ namespace braze {
 ///
 /// `max` and `min` propagate NaN, and `fmax` and `fmin` ignore it, and `any_max` and `any_min` may do either.
 /// Integer `div` and `rem` truncate.
-/// The `quick_` functions are good to about 20 bits, for results that are rounded to 16.
+/// The `quick_` functions are good to about 20 bits, for results that are rounded to 16, and for terms that
+/// only correct a larger one.
 enum class ScalarOp : std::uint8_t {
   // clang-format off
   neg, abs, bit_not, floor, ceil, trunc, round, sqrt, rsqrt,

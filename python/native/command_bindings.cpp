@@ -10,7 +10,7 @@ using InputLayout = std::tuple<std::vector<std::int64_t>, std::vector<std::int64
 /// The graph with every tensor on the CPU, where any described GPU can stand in.
 Graph on_the_cpu(const Graph& graph) {
   Graph moved;
-  while (moved.symbol_count() < graph.symbol_count()) moved.new_symbol();
+  moved.declare_symbols(graph.symbol_count());
   for (NodeId id = 0; id < graph.size(); ++id) {
     Node node = graph[id];
     node.type.place = {};

@@ -46,14 +46,14 @@ Device describe_cpu(std::string triple, std::string processor, std::string featu
   return cpu;
 }
 
-Device described_cpu(std::string_view name) {
+Device cpu_named(std::string_view name) {
   if (name == "avx512") return describe_cpu("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx2,+avx512bw");
   if (name == "avx2") return describe_cpu("x86_64-unknown-linux-gnu", "x86-64-v3", "+avx2");
   if (name != "neon") refuse("unknown vectors '{}': expected avx512, avx2 or neon", name);
   return describe_cpu("aarch64-unknown-linux-gnu", "generic", "+neon");
 }
 
-Device described_gpu(std::string_view name) {
+Device gpu_named(std::string_view name) {
   if (name == "h100") return describe_gpu("h100", 90, 132, 2048, 227 << 10, 50 << 20, 3.0e6);
   if (name == "a100") return describe_gpu("a100", 80, 108, 2048, 163 << 10, 40 << 20, 1.7e6);
   if (name == "t4") return describe_gpu("t4", 75, 40, 1024, 64 << 10, 4 << 20, 0.28e6);

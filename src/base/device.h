@@ -39,7 +39,7 @@ struct Device {
 
   bool has_avx512() const { return vector_bytes == 64; }
   bool has_warp_extremes() const { return capability >= 80; }
-  /// Whether add, multiply, max and the like exist in this 16-bit type.
+  /// Whether add, subtract and multiply exist in this 16-bit type.
   bool computes_in(DType dtype) const { return is_gpu && (dtype == DType::f16 ? capability >= 80 : capability >= 90); }
 };
 
@@ -49,9 +49,9 @@ Device describe_gpu(std::string name, int capability, int cores, int core_thread
 /// A CPU whose vectors are as wide as its `features` allow.
 Device describe_cpu(std::string triple, std::string processor, std::string features);
 /// "avx512", "avx2" or "neon": the least processor that has those vectors.
-Device described_cpu(std::string_view name);
+Device cpu_named(std::string_view name);
 
 /// "h100", "a100", "t4", or "tiny", whose low thresholds send small tensors down every path.
-Device described_gpu(std::string_view name);
+Device gpu_named(std::string_view name);
 
 }  // namespace braze

@@ -64,8 +64,8 @@ void optimize(llvm::Module& module, llvm::TargetMachine& machine, bool is_gpu) {
   passes.run(module, modules);
 }
 
-struct Compilation {
-  Compilation(const Kernel& kernel, const Device& device) : machine(target_machine(device)) {
+struct OptimizedModule {
+  OptimizedModule(const Kernel& kernel, const Device& device) : machine(target_machine(device)) {
     context.setDiscardValueNames(true);
     module.setTargetTriple(machine->getTargetTriple());
     module.setDataLayout(machine->createDataLayout());
@@ -85,19 +85,19 @@ struct Compilation {
 }  // namespace
 
 std::string generate(const Kernel& kernel, const Device& device) {
-  Compilation compilation(kernel, device);
+  OptimizedModule optimized(kernel, device);
   llvm::SmallString<0> code;
   llvm::raw_svector_ostream stream(code);
   llvm::legacy::PassManager passes;
   const auto format = device.is_gpu ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;
-  invariant(!compilation.machine->addPassesToEmitFile(passes, stream, nullptr, format), "the target emits code");
-  passes.run(compilation.module);
+  invariant(!optimized.machine->addPassesToEmitFile(passes, stream, nullptr, format), "the target emits code");
+  passes.run(optimized.module);
   return std::string(code);
 }
 
 std::string to_llvm_text(const Kernel& kernel, const Device& device) {
   std::string text;
-  llvm::raw_string_ostream(text) << Compilation(kernel, device).module;
+  llvm::raw_string_ostream(text) << OptimizedModule(kernel, device).module;
   return text;
 }
 

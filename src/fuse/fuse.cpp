@@ -141,15 +141,15 @@ class Fuser {
   bool try_join(int partner, int id) {
     const auto [first, second] =
         units_[partner].position < units_[id].position ? std::pair(partner, id) : std::pair(id, partner);
-    const auto refuse = [&, writer = first, reader = second](std::string_view reason) {
+    const auto decline = [&, writer = first, reader = second](std::string_view reason) {
       for (const Store& store : group(writer)->stores) units_[reader].refusals[store.buffer] = reason;
       return false;
     };
     const std::optional<std::set<int>> dependents = dependents_between(first, second);
-    if (!dependents) return refuse("another step must run between its writer and its reader");
+    if (!dependents) return decline("another step must run between its writer and its reader");
     Joined joined =
         join(*group(first), *group(second), [&](BufferId buffer) { return writers_[buffer].size() == 1; }, facts_);
-    if (const auto* reason = std::get_if<std::string_view>(&joined)) return refuse(*reason);
+    if (const auto* reason = std::get_if<std::string_view>(&joined)) return decline(*reason);
 
     Group& both = std::get<Group>(joined);
     std::erase_if(both.stores, [&](const Store& store) {
@@ -158,8 +158,8 @@ class Fuser {
     });
     both = without_unused_terms(both);
     const double cost = cost_(both);
-    if (std::isinf(cost)) return refuse("one kernel would be too large");
-    if (cost >= cost_of(first) + cost_of(second)) return refuse("one kernel would be slower than two");
+    if (std::isinf(cost)) return decline("one kernel would be too large");
+    if (cost >= cost_of(first) + cost_of(second)) return decline("one kernel would be slower than two");
 
     reorder(first, second, *dependents, id);
     absorb(partner, id, std::move(both));

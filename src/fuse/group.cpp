@@ -39,7 +39,9 @@ std::vector<Size> Group::positions() const {
   return map(first_integers(count(axes)), [&](int axis) { return position(axis); });
 }
 
-Size Group::dense_position() const { return dot(positions(), row_major_strides(extents(first_integers(count(axes))))); }
+Size Group::dense_position(const std::vector<int>& which) const {
+  return dot(map(which, [&](int axis) { return position(axis); }), row_major_strides(extents(which)));
+}
 
 std::vector<int> Group::axes_where(bool reduced) const {
   std::vector<int> which = first_integers(count(axes));

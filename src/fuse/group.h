@@ -78,7 +78,9 @@ struct Group {
   Size position(int axis) const { return variable(axis, axes[axis].extent); }
   std::vector<Size> positions() const;
   /// The address of a point, if all the points lay in memory in the order of the axes.
-  Size dense_position() const;
+  Size dense_position() const { return dense_position(first_integers(count(axes))); }
+  /// The same among the points of these axes alone.
+  Size dense_position(const std::vector<int>& which) const;
   std::vector<int> axes_where(bool reduced) const;
   Shape extents(const std::vector<int>& which) const;
   bool has(Term::Kind kind) const;
@@ -100,6 +102,8 @@ class TermTable {
 /// The operands of a term, and the terms that its addresses look up.
 std::vector<TermId> inputs_of(const Term& term);
 std::vector<TermId> lookups_in(const Size& index);
+/// Whether a load happens at every point, at an address that depends on no data.
+inline bool is_plain(const Term& load) { return load.guards.empty() && lookups_in(load.index).empty(); }
 /// Marks `roots` and all they depend on, without going past a term where `stop` holds.
 std::vector<bool> reachable(const Group& group, const std::vector<TermId>& roots,
                             const std::function<bool(TermId)>& stop = {});

@@ -46,7 +46,7 @@ class FlowNetwork {
 
 Graph with_symbols_of(const Graph& model) {
   Graph graph;
-  while (graph.symbol_count() < model.symbol_count()) graph.new_symbol();
+  graph.declare_symbols(model.symbol_count());
   return graph;
 }
 
@@ -192,8 +192,7 @@ class Partitioner {
     std::vector<bool> needed(joint_.size());
     for (const NodeId id : gradients_) needed[id] = true;
     for (NodeId id = joint_.size() - 1; id >= 0; --id) {
-      const Op op = joint_[id].op;
-      needed[id] = needed[id] || (!forward_[id] && (op == Op::input || op == Op::call || op == Op::result));
+      needed[id] = needed[id] || (!forward_[id] && is_always_kept(joint_[id].op));
       if (!needed[id] || saved[id]) continue;
       for (const NodeId operand : joint_[id].operands) needed[operand] = true;
     }

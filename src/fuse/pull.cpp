@@ -73,7 +73,10 @@ TermId Puller::compute(NodeId id, const Index& index, const std::vector<Size>& g
       for (const int axis : node.axes) moved[axis] = 0;
       break;
     case Op::slice: moved[node.axes[0]] = node.sizes[0] + index[node.axes[0]] * node.sizes[1]; break;
-    case Op::gather: moved = coordinates(node, 1, index, guards); break;
+    case Op::gather: {
+      const Coordinates at = coordinates(node, 1, index, guards);
+      return after_checks(element(node.operands[0], at.index, guards), at);
+    }
     case Op::materialize: break;
     default: bug("{} has no elements to compute", name(node.op));
   }
@@ -103,9 +106,7 @@ TermId Puller::reduction(const Node& node) {
             .function = node.function};
   for (const int axis : node.axes) group.axes[axis].reduced = true;
   if (is_positional(static_cast<ReduceOp>(node.function))) {
-    const std::vector<int> reduced = group.axes_where(true);
-    const Size position =
-        dot(map(reduced, [&](int axis) { return whole_[axis]; }), row_major_strides(group.extents(reduced)));
+    const Size position = group.dense_position(group.axes_where(true));
     term.operands.push_back(table_.add({.kind = Kind::index, .dtype = DType::i64, .index = position}));
   }
   return table_.add(std::move(term));
@@ -173,9 +174,10 @@ std::optional<Size> Puller::as_index(TermId id, int depth) const {
   return adds ? *a + *b : *a - *b;
 }
 
-Index Puller::coordinates(const Node& node, int first, const Index& index, const std::vector<Size>& guards) {
+Puller::Coordinates Puller::coordinates(const Node& node, int first, const Index& index,
+                                        const std::vector<Size>& guards) {
   const Shape& extents = graph_[node.operands[0]].type.shape;
-  Index result;
+  Coordinates result;
   for (int axis = 0; axis < count(extents); ++axis) {
     const NodeId operand = node.operands[first + axis];
     const TermId term = element(operand, index, guards);
@@ -183,18 +185,29 @@ Index Puller::coordinates(const Node& node, int first, const Index& index, const
     const bool is_whole_axis = graph_[operand].op == Op::iota &&
                                !facts_.less(extents[axis], graph_[operand].type.shape[graph_[operand].axes[0]]);
     if (known && (is_whole_axis || provably_within(*known, extents[axis]))) {
-      result.push_back(*known);
+      result.index.push_back(*known);
     } else {
-      result.push_back(lookup(table_.add({.kind = Kind::check,
+      result.checks.push_back(table_.add({.kind = Kind::check,
                                           .dtype = DType::i64,
                                           .operands = {term},
                                           .function = static_cast<int>(Fault::index),
                                           .index = extents[axis],
-                                          .guards = guards}),
-                              extents[axis]));
+                                          .guards = guards}));
+      result.index.push_back(lookup(result.checks.back(), extents[axis]));
     }
   }
   return result;
+}
+
+TermId Puller::after_checks(TermId value, const Coordinates& coordinates, std::vector<TermId> other_roots) {
+  if (coordinates.checks.empty()) return value;
+  other_roots.push_back(value);
+  const std::vector<bool> is_needed = reachable(group, other_roots);
+  for (const TermId check : coordinates.checks) {
+    if (!is_needed[check])
+      value = table_.apply(ScalarOp::select, {table_.apply(ScalarOp::eq, {check, check}), value, value});
+  }
+  return value;
 }
 
 }  // namespace braze

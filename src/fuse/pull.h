@@ -21,13 +21,20 @@ class Puller {
   Puller(const Graph& graph, const std::vector<std::optional<View>>& homes, const std::vector<Buffer>& buffers,
          Facts& facts, Place place, const Shape& extents);
 
+  struct Coordinates {
+    Index index;
+    std::vector<TermId> checks;
+  };
+
   /// Every point of the group's axes.
   const Index& whole() const { return whole_; }
   TermId element(NodeId id, const Index& index, const std::vector<Size>& guards = {});
   /// The same from the node's own op, whether or not it has a home.
   TermId compute(NodeId id, const Index& index, const std::vector<Size>& guards = {});
   /// The values of the node's operands from `first` on, as a checked index into its operand 0.
-  Index coordinates(const Node& node, int first, const Index& index, const std::vector<Size>& guards = {});
+  Coordinates coordinates(const Node& node, int first, const Index& index, const std::vector<Size>& guards = {});
+  /// `value`, in a way that keeps the checks that no address needs, as along an axis of size 1 or a broadcast one.
+  TermId after_checks(TermId value, const Coordinates& coordinates, std::vector<TermId> other_roots = {});
   Size address(const View& view, const Index& index) const;
 
   Group group;

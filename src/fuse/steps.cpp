@@ -63,7 +63,7 @@ class StepMaker {
                     false};
     } else if (node.op == Op::scatter) {
       scatter(id);
-    } else if (node.op == Op::concat && count(node.operands) > kMostSelectedPieces) {
+    } else if (is_written_in_pieces(node)) {
       View piece = settle(id, {});
       result_.buffers[piece.buffer].has_disjoint_writers = true;
       for (const NodeId operand : node.operands) {
@@ -109,8 +109,10 @@ class StepMaker {
     }
     Puller puller = puller_over(node.operands[1]);
     puller.group.nodes.push_back(id);
-    const Size address = puller.address(home(id), puller.coordinates(node, 2, puller.whole()));
-    finish(puller, {home(id).buffer, address, puller.element(node.operands[1], puller.whole()), true});
+    const Puller::Coordinates at = puller.coordinates(node, 2, puller.whole());
+    const Size address = puller.address(home(id), at.index);
+    const TermId value = puller.element(node.operands[1], puller.whole());
+    finish(puller, {home(id).buffer, address, puller.after_checks(value, at, lookups_in(address)), true});
   }
 
   /// A cache update: nothing else needs the input's old value, and it is to hold the new one.

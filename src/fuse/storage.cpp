@@ -67,8 +67,7 @@ class Chooser {
     }
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_[id];
-      const bool has_many_pieces = node.op == Op::concat && count(node.operands) > kMostSelectedPieces;
-      if (family(node.op) >= Family::reduction || has_many_pieces) {
+      if (family(node.op) >= Family::reduction || is_written_in_pieces(node)) {
         store(id);
       } else {
         cones_[id] = cone_of(id);
@@ -178,6 +177,11 @@ class Chooser {
 };
 
 }  // namespace
+
+bool is_written_in_pieces(const Node& node) {
+  constexpr int kMostSelectedPieces = 16;
+  return node.op == Op::concat && count(node.operands) > kMostSelectedPieces;
+}
 
 std::vector<bool> choose_stored(const Graph& graph, Facts& facts) { return Chooser(graph, facts).choose(); }
 

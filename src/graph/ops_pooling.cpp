@@ -37,15 +37,15 @@ class Pooling {
 
   /// Where each window starts in the input. With padding, that can be negative.
   Value starts() const {
-    if (w_.size) return ramp(model_, 0, w_.count, w_.stride) - number(model_, w_.padding);
-    return share_start(ramp(model_, 0, w_.count), extent_, w_.count);
+    if (w_.size) return ramp(model_, w_.count, w_.stride) - number(model_, w_.padding);
+    return share_start(ramp(model_, w_.count), extent_, w_.count);
   }
 
   /// The elements of each window.
   Taps elements() const {
-    if (!w_.size) return {shares(extent_, w_.count), unsqueeze(ramp(model_, 0, span()), 0), 0, extent_ + 1};
-    const Value offset = unsqueeze(ramp(model_, 0, *w_.size, w_.dilation), 0);
-    return {unsqueeze(ramp(model_, 0, w_.count, w_.stride), 1) + offset, offset, w_.padding,
+    if (!w_.size) return {shares(extent_, w_.count), unsqueeze(ramp(model_, span()), 0), 0, extent_ + 1};
+    const Value offset = unsqueeze(ramp(model_, *w_.size, w_.dilation), 0);
+    return {unsqueeze(ramp(model_, w_.count, w_.stride), 1) + offset, offset, w_.padding,
             (w_.count - 1) * w_.stride + span()};
   }
 
@@ -53,14 +53,14 @@ class Pooling {
   Taps holders() const {
     if (!w_.size) {
       const Value at = shares(w_.count, extent_);
-      return {at, unsqueeze(ramp(model_, 0, extent_), 1) - share_start(at, extent_, w_.count), 0, w_.count + 1};
+      return {at, unsqueeze(ramp(model_, extent_), 1) - share_start(at, extent_, w_.count), 0, w_.count + 1};
     }
     // With a stride of 2 and a span of 3, padded position 5 is at offset 3 of window 1 and at offset 1 of window 2.
     const Size strides = floor_div(w_.padding + extent_ - 1, w_.stride) + 1;
     const auto of_each_element = [&](Value all) { return unsqueeze(slice(all, 0, w_.padding, extent_), 1); };
-    const Value last = of_each_element(stretch(ramp(model_, 0, strides), 0, w_.stride));
-    const Value into_last = of_each_element(tile(ramp(model_, 0, w_.stride), {strides}));
-    return {last + ramp(model_, 0, depth()), into_last + flip(ramp(model_, 0, depth(), w_.stride), {0}), depth() - 1,
+    const Value last = of_each_element(stretch(ramp(model_, strides), 0, w_.stride));
+    const Value into_last = of_each_element(tile(ramp(model_, w_.stride), {strides}));
+    return {last + ramp(model_, depth()), into_last + flip(ramp(model_, depth(), w_.stride), {0}), depth() - 1,
             strides + depth() - 1};
   }
 
@@ -82,7 +82,7 @@ class Pooling {
 
   /// How many elements each window has.
   Value sizes(bool counts_padding) const {
-    if (!w_.size) return share_end(ramp(model_, 0, w_.count), extent_, w_.count) - starts();
+    if (!w_.size) return share_end(ramp(model_, w_.count), extent_, w_.count) - starts();
     const Size margin = counts_padding ? w_.padding : 0;
     const Size last_end = (w_.count - 1) * w_.stride - w_.padding + *w_.size;
     if (margin == w_.padding && provably_nonnegative(extent_ + margin - last_end))
@@ -106,8 +106,8 @@ class Pooling {
   /// The positions in each share of `total`, and then `total` itself. An adaptive window is a share of the
   /// elements, and the windows that hold an element are a share of the windows.
   Value shares(const Size& total, const Size& parts) const {
-    const Value part = unsqueeze(ramp(model_, 0, parts), 1);
-    const Value at = share_start(part, total, parts) + ramp(model_, 0, longest_share(total, parts));
+    const Value part = unsqueeze(ramp(model_, parts), 1);
+    const Value at = share_start(part, total, parts) + ramp(model_, longest_share(total, parts));
     return where(at < share_end(part, total, parts), at, number(model_, total));
   }
 
@@ -217,7 +217,7 @@ Maxima max_pool(Value x, const Windows& windows) {
 
 Value max_pool_backward(Value gradient, Value chosen, bool are_offsets, const Shape& shape, const Windows& windows) {
   const Poolings axes = poolings(gradient, shape, windows);
-  const auto position = [&](const Pooling& axis) { return unsqueeze(ramp(gradient, 0, axis.extent()), 1); };
+  const auto position = [&](const Pooling& axis) { return unsqueeze(ramp(gradient, axis.extent()), 1); };
   const Value own =
       are_offsets ? flat_offsets(axes, &Pooling::holders) : flatten(axes, position, std::mem_fn(&Pooling::extent));
   const Values operands{read(ready_to_read(gradient, axes), axes, &Pooling::holders, 0),

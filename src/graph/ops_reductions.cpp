@@ -84,9 +84,11 @@ Value logsumexp(Value x, const Axes& axes, bool keep) {
 Value scan(ReduceOp op, Value x, int axis) {
   const Axes axes = sorted_axes(x, {axis});
   if (axes.empty()) return x;
-  // Eager's CPU scan carries its running value in float64.
-  const Value wide =
-      is_float(x.dtype()) && !is_half(x.dtype()) && !x.place().is_gpu() ? cast(x, DType::f64) : to_accumulator(x);
+  // Eager's CPU scan carries its running value in float64, but for 16-bit floats. Their products need the range too:
+  // a few factors that overflowed would turn an earlier zero into NaN.
+  const bool needs_float64 =
+      is_float(x.dtype()) && !x.place().is_gpu() && (!is_half(x.dtype()) || op == ReduceOp::prod);
+  const Value wide = needs_float64 ? cast(x, DType::f64) : to_accumulator(x);
   return cast(derive(wide, x.shape(), {.op = Op::scan, .function = static_cast<int>(op), .axes = axes}), x.dtype());
 }
 

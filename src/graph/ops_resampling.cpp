@@ -34,7 +34,7 @@ class Sampler {
 
   Value resample(Value x, int axis) const {
     if (const std::optional<Size> times = repeats()) return stretch(x, axis, *times);
-    const Value points = ramp(x, 0, to_);
+    const Value points = ramp(x, to_);
     if (is_nearest()) return take(x, axis, element(points, 0));
     const auto term = [&](int tap) {
       return widen(take(x, axis, element(points, tap))) * against(x, axis, weight(points, tap));
@@ -52,9 +52,9 @@ class Sampler {
       split.insert(split.begin() + axis + 1, *times);
       return combine_taps(ReduceOp::sum, widen(reshape(gradient, split)), {axis - gradient.rank()});
     }
-    const Value elements = unsqueeze(ramp(gradient, 0, from_), 1);
+    const Value elements = unsqueeze(ramp(gradient, from_), 1);
     const Size tried = min(ceil_div(width() * (to_ + 1), max(from_ - 1, 1)) + 2, to_);
-    const Value points = first_point(elements, tried) + ramp(gradient, 0, tried);
+    const Value points = first_point(elements, tried) + ramp(gradient, tried);
     Value is_read = equal(element(points, 0), elements);
     Value share = where(is_read, weight(points, 0), 0);
     for (int tap = 1; tap < width(); ++tap) {
@@ -162,7 +162,7 @@ Value interpolate_backward(Value gradient, const Shape& extents, const Resamplin
 
 Value pad_from_edge(Value x, int axis, const Size& before, const Size& after, Edge edge) {
   const Value last = number(x, x.extent(axis) - 1);
-  const Value at = ramp(x, 0, before + x.extent(axis) + after) - number(x, before);
+  const Value at = ramp(x, before + x.extent(axis) + after) - number(x, before);
   return take(x, axis, edge == Edge::reflect ? last - abs(last - abs(at)) : clamp(at, 0, last));
 }
 

@@ -32,7 +32,7 @@ class Parser {
     if (accept("symbols")) {
       const auto symbols = integer<int>();
       if (symbols > kMostSymbols) refuse("{} symbols are past the limit of {}", symbols, kMostSymbols);
-      while (graph_.symbol_count() < symbols) graph_.new_symbol();
+      graph_.declare_symbols(symbols);
     } else if (accept("integer_inputs")) {
       graph_.signature.integer_inputs = shape();
     } else if (accept("integer_outputs")) {

@@ -17,6 +17,8 @@ Family family(Op op);
 inline bool lives_in_memory(Op op) {
   return op == Op::input || op == Op::result || op == Op::materialize || op == Op::seed;
 }
+/// Whether the node stays even if nothing uses it.
+inline bool is_always_kept(Op op) { return op == Op::input || op == Op::call || op == Op::result; }
 
 /// Checks a node whose operands are in `graph`. Conditions on symbolic sizes pass until there are `facts`.
 void check(const Graph& graph, const Node& node, const Origin& origin, Facts* facts);

@@ -5,8 +5,8 @@
 
 namespace braze {
 
-Value ramp(Value model, const Size& start, const Size& length, const Size& step) {
-  return slice(iota(*model.graph, {start + length * step}, 0, model.place()), 0, start, length, step);
+Value ramp(Value model, const Size& length, const Size& step) {
+  return slice(iota(*model.graph, {length * step}, 0, model.place()), 0, 0, length, step);
 }
 
 Value stretch(Value x, int axis, const Size& times) {

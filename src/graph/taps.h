@@ -7,8 +7,8 @@
 
 namespace braze {
 
-/// `start`, `start + step` and so on. It is a view, so it ends up in addresses and costs no arithmetic.
-Value ramp(Value model, const Size& start, const Size& length, const Size& step = 1);
+/// 0, `step`, twice that and so on. It is a view, so it ends up in addresses and costs no arithmetic.
+Value ramp(Value model, const Size& length, const Size& step = 1);
 /// Each element `times` times in a row.
 Value stretch(Value x, int axis, const Size& times);
 /// `size` as a 0-dim tensor that can meet `model`.

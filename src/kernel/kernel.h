@@ -50,12 +50,12 @@ enum class Code : std::uint8_t {
   follow,
   instance,  // (i): from here on, each memory in `lanes` stands for the one `i` further on
   barrier,
-  cluster_arrive,
-  cluster_wait,  // until every thread of the cluster has arrived
-  ticket,        // (index, last): counts a counter up, back to 0 after `last`; with `immediate`, a fence
-  trap,          // (condition): ends the launch with the Fault `immediate`
-  loop,          // (count): its value runs from 0, up to the matching `end`
-  branch,        // (condition)
+  cluster_arrive,  // with `immediate`, a fence
+  cluster_wait,    // until every thread of the cluster has arrived
+  ticket,          // (index, last): counts a counter up, back to 0 after `last`; with `immediate`, a fence
+  trap,            // (condition): ends the launch with the Fault `immediate`
+  loop,            // (count): its value runs from 0, up to the matching `end`
+  branch,          // (condition)
   end,
 };
 
@@ -83,7 +83,7 @@ struct Memory {
     scattered,  // threads may write the same element
     exchanged,  // written by some blocks and read by others
     polled,     // zero before the launch; a load waits until no lane that it reads is
-    counters,   // zero before and after the launch
+    counters,   // zero before the launch, and on a GPU after it
     shared,
   };
 

@@ -4,7 +4,7 @@ namespace braze {
 
 Graph rebuild(const Graph& graph, const std::function<NodeId(Graph&, Node, NodeId)>& visit) {
   Graph result;
-  while (result.symbol_count() < graph.symbol_count()) result.new_symbol();
+  result.declare_symbols(graph.symbol_count());
   std::vector<NodeId> copies(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     Node node = graph[id];

@@ -48,8 +48,7 @@ Graph drop_dead_values(const Graph& graph) {
   std::vector<bool> needed(graph.size());
   for (const NodeId id : observed_values(graph)) needed[id] = true;
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
-    const Op op = graph[id].op;
-    needed[id] = needed[id] || op == Op::input || op == Op::call || op == Op::result;
+    needed[id] = needed[id] || is_always_kept(graph[id].op);
     if (!needed[id]) continue;
     for (const NodeId operand : graph[id].operands) needed[operand] = true;
   }

@@ -40,7 +40,7 @@ NodeId drop_degenerate(Graph& graph, Node node, Facts& facts) {
     if (std::ranges::all_of(node.axes, [&](int axis) { return facts.equal(source.extent(axis), 1); })) {
       if (is_positional(op)) return full(graph, node.type, 0).id;
       // A sum starts from +0, which turns a lone -0 into +0.
-      const bool adds_zero = node.op == Op::reduce && op == ReduceOp::sum && is_float(source.dtype());
+      const bool adds_zero = op == ReduceOp::sum && is_float(source.dtype());
       return reshape(adds_zero ? source + 0 : source, node.type.shape).id;
     }
   }

@@ -17,7 +17,9 @@ constexpr double kGpuCoreBurst = 2.5;
 constexpr double kCpuCoreBurst = 4;
 /// An access whose neighbouring lanes are far apart moves whole sectors for single elements.
 constexpr double kScatteredPenalty = 4;
-constexpr double kScrapPenalty = 2;
+/// Rows that lie in short runs waste sectors on a GPU, and on a CPU defeat its prefetching too.
+constexpr double kGpuScrapPenalty = 2;
+constexpr double kCpuScrapPenalty = 4;
 /// Column sums that fill the registers of a large cluster, or with narrow loads a large block, leave memory idle.
 constexpr double kCrowdedPenalty = 3;
 /// Separate kernels read as much as one that reads its rows again, but share the work more evenly.
@@ -77,7 +79,7 @@ double estimate_time(const Group& group, const Device& device, Facts& facts) {
       if (phases.column_sums > 0 && is_crowded) bytes *= kCrowdedPenalty;
     }
     if (reads_again) bytes += kRereadPenalty * held * (count(phases.sweeps) - 1);
-    if (reads_scraps(group, facts)) bytes *= device.is_gpu ? kScrapPenalty : kScatteredPenalty;
+    if (reads_scraps(group, facts)) bytes *= device.is_gpu ? kGpuScrapPenalty : kCpuScrapPenalty;
     busy_share = std::min(1.0, blocks * (device.is_gpu ? kGpuCoreBurst : kCpuCoreBurst) / device.cores);
   }
   return launches * device.launch_us + bytes / (device.bytes_per_us * busy_share);

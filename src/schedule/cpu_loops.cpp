@@ -144,9 +144,7 @@ class CpuSkeleton {
       }
       prepare_row(l_, sweep, row);
       if (const std::optional<TermId> scan = find_scan(group_)) {
-        const Term& term = group_.terms[*scan];
-        carry_ = b_.variable(
-            b_.splat(b_.constant(identity(static_cast<ReduceOp>(term.function), term.dtype), term.dtype), row.lanes));
+        carry_ = b_.variable(b_.splat(scan_identity(b_, group_.terms[*scan]), row.lanes));
       }
       States states = nest(sweep.reductions, within(row), 0,
                            [&](std::span<Pack> packs, const States& carried) { return step(sweep, packs, carried); });
@@ -211,8 +209,7 @@ class CpuSkeleton {
     if (const std::optional<TermId> id = find_scan(group_)) {
       const Term& scan = group_.terms[*id];
       const Reg input = scan_input(l_, scan, packs[0]);
-      const Reg result = b_.apply(combiner(static_cast<ReduceOp>(scan.function)),
-                                  {b_.get(carry_), along_rows_ ? scan_lanes(b_, scan, input) : input});
+      const Reg result = scan_step(b_, scan, b_.get(carry_), along_rows_ ? scan_lanes(b_, scan, input) : input);
       b_.set(carry_, along_rows_ ? b_.lanes_of(result, lanes_ - 1, 1) : result);
       packs[0].values[*id] = result;
     }
@@ -243,9 +240,7 @@ class CpuSkeleton {
   }
 
   Size column_place(const Pack& pack) const {
-    const Shape extents = group_.extents(reduced_);
-    return tile_ * product(extents) +
-           dot(map(reduced_, [&](int axis) { return pack.at[axis]; }), row_major_strides(extents));
+    return tile_ * product(group_.extents(reduced_)) + pack.place(group_.dense_position(reduced_));
   }
 
   void start_column_sums(ColumnPartials& partials) {
@@ -268,7 +263,7 @@ class CpuSkeleton {
   void finish_across_parts(StateTable& table, const EachRow& each) {
     const auto finish = [&] {
       each([&](Pack& row, const Size& column) {
-        finish_reductions(l_, phases_.sweeps[0].reductions, table.gather(0, 1, parts_, column, {}, row.lanes), row);
+        finish_reductions(l_, phases_.sweeps[0].reductions, table.gather(0, 1, parts_, column, row.lanes), row);
         store_row_results(l_, phases_, row);
       });
     };

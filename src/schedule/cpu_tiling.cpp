@@ -15,7 +15,7 @@ using std::int64_t;
 /// Vectors in one step of a loop, so that their dependency chains overlap.
 constexpr int kVectorsAtOnce = 4;
 /// Terms that one step may have once it is unrolled. A longer body has enough independent work.
-constexpr int kMostUnrolledTerms = 96;
+constexpr int kMostTermsInStep = 96;
 /// Up to this many vectors, a row is too short to pay for folding its lanes.
 constexpr int kShortRowVectors = 2;
 /// A wide strip's rows are runs that the hardware prefetches, while its states still fit the first cache.
@@ -25,6 +25,7 @@ constexpr int kStripRowsAtOnce = 8;
 constexpr int64_t kLeastStripRows = 64;
 constexpr int64_t kMostStripRows = 512;
 
+/// Instructions from which a term is sooner read from the stack than computed again.
 constexpr int kLeastHeldCost = 4;
 constexpr int64_t kMostHeldBytes = 256 << 10;
 
@@ -44,7 +45,7 @@ class CpuTiler {
 
   CpuTiling choose() {
     t_.phases = make_phases(group_, false);
-    t_.unroll = std::clamp(power_below(kMostUnrolledTerms / count(group_.terms)), 1, kVectorsAtOnce);
+    t_.unroll = std::clamp(power_below(kMostTermsInStep / count(group_.terms)), 1, kVectorsAtOnce);
     if (reduced_.empty()) return t_;  // a single element
     if (!group_.axes.back().reduced) tile_columns();
     else if (has_short_rows()) tile_short_rows();
@@ -92,10 +93,8 @@ class CpuTiler {
     if (reduced_.size() > 1 || t_.lanes == 1) return;
     for (const Access& access : major_) {
       const std::optional<Size> pitch = stride_of(access.address, kept_.back());
-      const bool is_plain =
-          lookups_in(access.address).empty() &&
-          (access.is_store ? !group_.stores[access.id].scatters : group_.terms[access.id].guards.empty());
-      if (is_plain && pitch && stride_of(access.address, inner) == Size(1) && (access.is_store || !is_near(*pitch)))
+      const bool is_regular = access.is_store ? !group_.stores[access.id].scatters : is_plain(group_.terms[access.id]);
+      if (is_regular && pitch && stride_of(access.address, inner) == Size(1) && (access.is_store || !is_near(*pitch)))
         t_.staged.push_back(access);
     }
   }
@@ -113,13 +112,13 @@ class CpuTiler {
     t_.is_feasible = !t_.reads_again || columns <= t_.lanes;
     if (!is_tall || !sweeps_once() || t_.phases.sweeps[0].reductions.empty()) return;
     // Merging other states costs several elements' work, which many rows at once must share.
-    const bool is_plain = std::ranges::all_of(t_.phases.sweeps[0].reductions, [](const Reduction& reduction) {
+    const bool has_simple_states = std::ranges::all_of(t_.phases.sweeps[0].reductions, [](const Reduction& reduction) {
       return reduction.kind == Reduction::Kind::plain;
     });
-    if (is_plain && columns <= t_.lanes) return;
+    if (has_simple_states && columns <= t_.lanes) return;
     t_.lanes = std::min(t_.lanes, native_);
     t_.strip = at_most(divide_up(columns, native_), kStripColumns / native_);
-    t_.unroll = std::clamp(power_below(2 * kMostUnrolledTerms / count(group_.terms)), 1, kStripRowsAtOnce);
+    t_.unroll = std::clamp(power_below(2 * kMostTermsInStep / count(group_.terms)), 1, kStripRowsAtOnce);
   }
 
   /// Loading cheap values again costs no more than keeping them. A function's result waits on the stack.

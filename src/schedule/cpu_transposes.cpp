@@ -2,11 +2,10 @@
 
 #include "schedule/cpu_transposes.h"
 
-#include <fmt/format.h>
-
 #include "base/integers.h"
 #include "schedule/skeletons.h"
 #include "schedule/sweeps.h"
+#include "schedule/tile_grid.h"
 
 namespace braze {
 namespace {
@@ -36,18 +35,8 @@ class Transposer {
         inner_(count(group_.axes) - 1),
         other_(other),
         lanes_(native_lanes(group_, l.device)),
-        loads_(loads) {
-    const int side = std::min(kTileRunBytes / bytes(loads[0].dtype), kMostTileSide);
-    Shape tiles = group_.extents(first_integers(inner_ + 1));
-    for (const int axis : {other_, inner_}) {
-      sides_[axis] = std::clamp(power_above(l.facts.ceiling(tiles[axis])), lanes_, side);
-      tiles[axis] = ceil_div(tiles[axis], sides_[axis]);
-    }
-    blocks_ = product(tiles);
-    const std::vector<Size> digits = unflatten(l.block(blocks_), tiles);
-    for (int axis = 0; axis <= inner_; ++axis)
-      corner_.push_back(l.bind(l.emit(digits[axis]), tiles[axis]) * (sides_.contains(axis) ? sides_[axis] : 1));
-  }
+        loads_(loads),
+        grid_(l, {{other_, side_along(other_)}, {inner_, side_along(inner_)}}) {}
 
   Launch build() {
     for (const Access& load : loads_) fill_tile(load);
@@ -59,24 +48,28 @@ class Transposer {
         run_batch(l_, sweep, {&pack, 1}, {}, false);
       });
     });
-    Launch launch =
-        l_.finish(blocks_, fmt::format("pointwise, transposed in {} x {} tiles", sides_[other_], sides_[inner_]));
+    Launch launch = grid_.finish(l_);
     launch.blocks_per_task =
-        divide_up(l_.device.task_bytes, 2LL * sides_[other_] * sides_[inner_] * bytes(loads_[0].dtype));
+        divide_up(l_.device.task_bytes, 2LL * grid_.sides.at(other_) * grid_.sides.at(inner_) * bytes(loads_[0].dtype));
     return launch;
   }
 
  private:
   static constexpr int kRowsAhead = 8;
 
+  int side_along(int axis) const {
+    const int most = std::min(kTileRunBytes / bytes(loads_[0].dtype), kMostTileSide);
+    return std::clamp(power_above(l_.facts.ceiling(group_.axes[axis].extent)), lanes_, most);
+  }
+
   void each(int axis, int step, const std::function<void(const Size&)>& body) {
-    const int steps = sides_[axis] / step;
-    l_.loop(min(ceil_div(group_.axes[axis].extent - corner_[axis], step), steps), steps,
+    const int steps = grid_.sides.at(axis) / step;
+    l_.loop(min(ceil_div(group_.axes[axis].extent - grid_.corner[axis], step), steps), steps,
             [&](const Size& i) { body(i * step); });
   }
 
   Pack at(const Size& along_other, const Size& along_inner) const {
-    Pack pack{corner_, {}, lanes_};
+    Pack pack{grid_.corner, {}, lanes_};
     pack.at[other_] = pack.at[other_] + along_other;
     pack.at[inner_] = pack.at[inner_] + along_inner;
     for (const int axis : {other_, inner_}) {
@@ -97,11 +90,12 @@ class Transposer {
   }
 
   void fill_tile(const Access& load) {
-    const int pitch = sides_[inner_] + 2 * lanes_;  // not a power of two, or a column would share one set of the cache
-    const int tile = l_.shared(load.dtype, static_cast<std::int64_t>(pitch) * sides_[other_]);
+    const int pitch =
+        grid_.sides.at(inner_) + 2 * lanes_;  // not a power of two, or a column would share one set of the cache
+    const int tile = l_.shared(load.dtype, static_cast<std::int64_t>(pitch) * grid_.sides.at(other_));
     l_.load_detours[load.id] = {tile, [=, this](const Pack& pack) {
-                                  return (pack.at[other_] - corner_[other_]) * pitch + pack.at[inner_] -
-                                         corner_[inner_];
+                                  return (pack.at[other_] - grid_.corner[other_]) * pitch + pack.at[inner_] -
+                                         grid_.corner[inner_];
                                 }};
     each(inner_, lanes_, [&](const Size& column) {
       each(other_, lanes_, [&](const Size& row) {
@@ -119,9 +113,7 @@ class Transposer {
   const Group& group_;
   const int inner_, other_, lanes_;
   const std::vector<Access>& loads_;
-  std::map<int, int> sides_;
-  std::vector<Size> corner_;
-  Size blocks_;
+  const TileGrid grid_;
 };
 
 }  // namespace

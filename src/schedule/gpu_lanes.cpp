@@ -121,9 +121,9 @@ int packs_in_flight(const Group& group, int lanes, Facts& facts) {
   int loaded = 0;
   for (const Access& access : major_accesses(group, facts)) loaded += access.is_store ? 0 : bytes(access.dtype);
   // A long body is bound by its arithmetic, and unrolling it only makes it slower to compile.
-  constexpr int kMostUnrolledTerms = 4096;
+  constexpr int kMostLaneTerms = 4096;
   return power_below(std::min({kBytesInFlight / (std::max(loaded, 2) * lanes),
-                               kMostUnrolledTerms / (count(group.terms) * lanes), kMostPacksInFlight}));
+                               kMostLaneTerms / (count(group.terms) * lanes), kMostPacksInFlight}));
 }
 
 }  // namespace braze

@@ -7,6 +7,7 @@
 #include "schedule/gpu_tiling.h"
 #include "schedule/skeletons.h"
 #include "schedule/sweeps.h"
+#include "schedule/tile_grid.h"
 
 namespace braze {
 namespace {
@@ -73,23 +74,9 @@ Launch flat(Lowering& l) {
 /// the other axis are read that way into shared memory, and read back along the last.
 class Transposer {
  public:
-  Transposer(Lowering& l, int other) : l_(l), group_(l.group), inner_(count(l.group.axes) - 1), other_(other) {
-    const int threads = l.b.kernel.threads = l.device.block_threads;
-    const auto is_narrow = [](const Access& access) { return bytes(access.dtype) <= 4; };
-    const bool is_light = accesses(group_).size() <= 3 && std::ranges::all_of(accesses(group_), is_narrow) &&
-                          choose_lanes(group_, l.facts, false).count > 1;
-    const int area = threads * (is_light ? 2 : 1) * kTileElementsEach;
-    const int side = power_above(static_cast<std::int64_t>(std::sqrt(area)));
-    const int other_most = power_above(l.facts.ceiling(group_.axes[other].extent));
-    sides_[inner_] =
-        std::min(power_above(l.facts.ceiling(group_.axes[inner_].extent)), std::max(side, area / other_most));
-    sides_[other] = std::min(other_most, area / sides_[inner_]);
-    Shape tiles = group_.extents(first_integers(inner_ + 1));
-    for (const auto& [axis, length] : sides_) tiles[axis] = ceil_div(tiles[axis], length);
-    blocks_ = product(tiles);
-    const std::vector<Size> digits = unflatten(l.block(blocks_), tiles);
-    for (int axis = 0; axis <= inner_; ++axis)
-      corner_.push_back(l.bind(l.emit(digits[axis]), tiles[axis]) * (sides_.contains(axis) ? sides_[axis] : 1));
+  Transposer(Lowering& l, int other)
+      : l_(l), group_(l.group), inner_(count(l.group.axes) - 1), other_(other), grid_(l, choose_sides()) {
+    l.b.kernel.threads = l.device.block_threads;
   }
 
   /// Computes along the loads' axis, where what is broadcast along the last one costs each thread one load.
@@ -104,7 +91,7 @@ class Transposer {
         l_.store_global(store, pack, l_.load(tile, place(pack), pack.conditions, pack.lanes));
       }
     }
-    return finish();
+    return grid_.finish(l_);
   }
 
   Launch transpose_loads(const std::vector<Access>& transposed) {
@@ -125,21 +112,30 @@ class Transposer {
     for (const auto& write : writes) write();
     l_.b.add({Code::barrier});
     run(l_, packs);
-    return finish();
+    return grid_.finish(l_);
   }
 
  private:
-  Launch finish() {
-    return l_.finish(blocks_, fmt::format("pointwise, transposed in {} x {} tiles", sides_[other_], sides_[inner_]));
+  std::map<int, int> choose_sides() const {
+    const auto is_narrow = [](const Access& access) { return bytes(access.dtype) <= 4; };
+    const bool is_light = accesses(group_).size() <= 3 && std::ranges::all_of(accesses(group_), is_narrow) &&
+                          choose_lanes(group_, l_.facts, false).count > 1;
+    const int area = l_.device.block_threads * (is_light ? 2 : 1) * kTileElementsEach;
+    const int side = power_above(static_cast<std::int64_t>(std::sqrt(area)));
+    const int other_most = power_above(l_.facts.ceiling(group_.axes[other_].extent));
+    const int inner =
+        std::min(power_above(l_.facts.ceiling(group_.axes[inner_].extent)), std::max(side, area / other_most));
+    return {{other_, std::min(other_most, area / inner)}, {inner_, inner}};
   }
 
   /// A word of padding after each row, and another after every 32, spreads a column of the tile over the banks.
   Detour new_tile(DType dtype) {
     const int word = std::max(1, 4 / bytes(dtype));
-    const int pitch = sides_[other_] + word;
-    return {l_.shared(dtype, pitch * sides_[inner_] + word * sides_[inner_] / kWarp), [=, this](const Pack& pack) {
-              const Size row = pack.at[inner_] - corner_[inner_];
-              return row * pitch + floor_div(row, kWarp) * word + pack.at[other_] - corner_[other_];
+    const int pitch = grid_.sides.at(other_) + word;
+    return {l_.shared(dtype, pitch * grid_.sides.at(inner_) + word * grid_.sides.at(inner_) / kWarp),
+            [=, this](const Pack& pack) {
+              const Size row = pack.at[inner_] - grid_.corner[inner_];
+              return row * pitch + floor_div(row, kWarp) * word + pack.at[other_] - grid_.corner[other_];
             }};
   }
 
@@ -150,13 +146,13 @@ class Transposer {
 
   /// One thread's share of the tile, with lanes and neighbouring threads along `fast`.
   std::vector<Pack> cover(int fast, int slow, int lanes) {
-    lanes = std::min(lanes, sides_[fast]);
-    const int across = sides_[fast] / lanes;
-    const int total = across * sides_[slow];
+    lanes = std::min(lanes, grid_.sides.at(fast));
+    const int across = grid_.sides.at(fast) / lanes;
+    const int total = across * grid_.sides.at(slow);
     std::vector<Pack> packs;
     for (int first = 0; first < total; first += l_.b.kernel.threads) {
       const Size number = first + l_.thread();
-      Pack& pack = packs.emplace_back(Pack{corner_, {total - 1 - number}, lanes});
+      Pack& pack = packs.emplace_back(Pack{grid_.corner, {total - 1 - number}, lanes});
       pack.at[fast] = pack.at[fast] + mod(number, across) * lanes + lane_of(lanes);
       pack.at[slow] = pack.at[slow] + floor_div(number, across);
       for (const int axis : {fast, slow}) pack.conditions.push_back(group_.axes[axis].extent - 1 - pack.at[axis]);
@@ -167,9 +163,7 @@ class Transposer {
   Lowering& l_;
   const Group& group_;
   const int inner_, other_;
-  std::map<int, int> sides_;
-  std::vector<Size> corner_;
-  Size blocks_;
+  const TileGrid grid_;
 };
 
 }  // namespace

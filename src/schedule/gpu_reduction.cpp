@@ -1,5 +1,4 @@
-#include "schedule/gpu_team.h"
-#include "schedule/look_back.h"
+#include "schedule/gpu_scan.h"
 #include "schedule/skeletons.h"
 #include "schedule/staging.h"
 
@@ -34,14 +33,11 @@ class ReductionSkeleton {
   }
 
  private:
-  /// The ways in which rows lie in the 16-byte grid, where a block must keep to one for its column sums.
-  int shifts() const { return phases_.column_sums > 0 && t_.lanes.fit == Lanes::Fit::window ? t_.lanes.count : 1; }
-
   /// Long-lived blocks move through memory side by side; any other has consecutive rows.
   Size row_number(const Size& round) const {
     if (phases_.column_sums == 0) return (team_.tile * t_.row_rounds + round) * t_.slots + team_.slot;
-    const Size set = round * floor_div(t_.tiles, shifts()) + floor_div(team_.tile, shifts());
-    return (set * t_.slots + team_.slot) * shifts() + mod(team_.tile, shifts());
+    const Size set = round * floor_div(t_.tiles, t_.shifts) + floor_div(team_.tile, t_.shifts);
+    return (set * t_.slots + team_.slot) * t_.shifts + mod(team_.tile, t_.shifts);
   }
 
   Pack row_at(const Size& round) const {
@@ -62,10 +58,8 @@ class ReductionSkeleton {
             (rows_.packs() - first) * width};
   }
 
-  bool looks_back() const { return t_.splits != 1 && find_scan(group_); }
-
   Size rounds() const {
-    if (t_.hold == Hold::registers || looks_back()) return 1;
+    if (t_.hold == Hold::registers || t_.looks_back) return 1;
     return ceil_div(within_row_.packs(), t_.parts() * t_.team * t_.unroll);
   }
 
@@ -180,59 +174,26 @@ class ReductionSkeleton {
     StateTable table(l_, sweep.reductions, t_.splits, t_.tiles * t_.slots * row.lanes, Memory::Use::exchanged);
     table.write(states, team_.part, column, {-team_.member}, row.lanes);
     when_last_to_arrive(l_, team_.tile, t_.tiles, t_.splits, [&] {
-      const States gathered = table.gather(team_.member, t_.team, t_.splits, column, {}, row.lanes);
+      const States gathered = table.gather(team_.member, t_.team, t_.splits, column, row.lanes);
       finish_reductions(l_, sweep.reductions, team_.combine(sweep.reductions, gathered, 0), row);
       let_leader_store(row, {-team_.member});
     });
   }
 
   void run_scan(TermId id, const Sweep& sweep, Pack& row) {
-    const Term& scan = group_.terms[id];
-    const auto op = static_cast<ReduceOp>(scan.function);
-    const auto then = [&](Reg earlier, Reg later) { return b_.apply(combiner(op), {earlier, later}); };
-    const Reg carry = b_.variable(b_.splat(b_.constant(identity(op, scan.dtype), scan.dtype), row.lanes));
+    TeamScan scan(l_, team_, t_, id, row.lanes);
     l_.loop(rounds(), [&](const Size& round) {
       std::vector<Pack> packs = batch(row, round);
       load_batch(l_, sweep, packs);
-      if (t_.prefetches) prefetch(batch(row, round + 1));
-      // A thread scans its elements one by one: the lanes of each pack of a row, or all its packs of a column.
-      Reg running = kNone;
-      const auto scan_own = [&](int i) {
-        const Reg input = scan_input(l_, scan, packs[i]);
-        if (!t_.along_rows) return running = i == 0 ? input : then(running, input);
-        const std::vector<int> lanes = first_integers(t_.lanes.count);
-        return b_.pick(map(lanes,
-                           [&](int lane) {
-                             return running = lane == 0 ? b_.lanes_of(input, 0, 1)
-                                                        : then(running, b_.lanes_of(input, lane, 1));
-                           }),
-                       lanes);
-      };
-      const std::vector<Reg> totals = map(first_integers(t_.unroll), [&](int i) { return scan_own(i), running; });
-      const std::vector<Reg> before =
-          t_.along_rows ? team_.scan_row(scan, totals, round) : team_.scan_columns(scan, totals);
-      const Reg so_far = looks_back() ? look_back(l_, team_, t_, scan, before.back()) : b_.get(carry);
-      if (!looks_back()) b_.set(carry, then(so_far, before.back()));
-      for (int i = 0; i < t_.unroll; ++i) {
-        if (looks_back()) keep_only_loads(packs[i]);
-        packs[i].values[id] = then(then(so_far, before[i]), scan_own(i));
-        run_batch(l_, sweep, {&packs[i], 1}, {}, false);
-      }
+      if (t_.prefetches && rounds() != 1) prefetch(batch(row, round + 1));
+      scan.run(sweep, packs, round);
     });
-  }
-
-  /// A block that waits holds its data in the narrowest form, and computes the rest again.
-  void keep_only_loads(Pack& pack) {
-    std::erase_if(pack.values, [&](const auto& entry) {
-      return group_.terms[entry.first].kind != Term::Kind::load || l_.load_detours.contains(entry.first);
-    });
-    for (Reg& value : std::views::values(pack.values)) value = b_.add({Code::opaque, b_.type(value), {value}});
   }
 
   /// Asks L2 for a later batch, which hides the latency that a barrier would expose, and takes no registers.
   void prefetch(const std::vector<Pack>& packs) {
     for (const Access& access : major_accesses(group_, l_.facts)) {
-      if (access.is_store || !lookups_in(access.address).empty() || !group_.terms[access.id].guards.empty()) continue;
+      if (access.is_store || !is_plain(group_.terms[access.id])) continue;
       for (const Pack& pack : packs)
         l_.prefetch(l_.memory_of(access.buffer), pack.place(access.address), pack.conditions);
     }
@@ -279,7 +240,7 @@ class ReductionSkeleton {
     }
     sums = team_.combine_slots(reductions, sums);
     Pack anywhere = origin_of(group_);
-    anywhere.at[0] = mod(team_.tile, shifts());  // a row whose window is that of all the block's rows
+    anywhere.at[0] = mod(team_.tile, t_.shifts);  // a row whose window is that of all the block's rows
     const std::vector<Pack> packs = batch(anywhere, 0);
     const std::vector<int> reduced = group_.axes_where(true);
     const Shape extents = group_.extents(reduced);
@@ -293,7 +254,7 @@ class ReductionSkeleton {
       const Pack& pack = packs[i];
       std::vector<Size> conditions = pack.conditions;
       conditions.push_back(-team_.slot);
-      const Size column = dot(map(reduced, [&](int axis) { return pack.at[axis]; }), row_major_strides(extents));
+      const Size column = pack.place(group_.dense_position(reduced));
       l_.store(memory, team_.tile * product(extents) + column, conditions, (*sum++)[0]);
     }
   }

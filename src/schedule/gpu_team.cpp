@@ -42,9 +42,8 @@ Team::Team(Lowering& l, const GpuTiling& tiling) : l_(l), b_(l.b), t_(tiling) {
   else std::tie(member, slot) = split(thread, t_.team, t_.slots);
   const Size blocks = t_.tiles * t_.parts();
   // Blocks start in no fixed order, so those that wait for their predecessors number themselves as they start.
-  const bool looks_back = t_.splits != 1 && find_scan(l.group);
-  if (looks_back) l.await_predecessor();
-  const Size block = looks_back ? l.bind(l.take_ticket(0, 1, blocks, false), blocks) : l.block(blocks);
+  if (t_.looks_back) l.await_predecessor();
+  const Size block = t_.looks_back ? l.bind(l.take_ticket(0, 1, blocks, false), blocks) : l.block(blocks);
   if (t_.splits == 1) std::tie(tile, part) = split(block, t_.tiles, t_.cluster);
   else std::tie(part, tile) = split(block, t_.splits, t_.tiles);
 }
@@ -111,7 +110,7 @@ States Team::combine_along_rows(const Reductions& reductions, States states, con
               1, t_.cluster > 1 ? b_.cast(l_.emit(lane), DType::i32) : kNone);
   synchronize(t_.cluster);
   const int readers = std::min(kWarp, power_above(parts));
-  return merge_each(b_, reductions, {table.gather(mod(member, readers), readers, parts, column, {}, 1)},
+  return merge_each(b_, reductions, {table.gather(mod(member, readers), readers, parts, column, 1)},
                     butterfly(1, readers / 2, true));
 }
 
@@ -139,37 +138,37 @@ States Team::combine_side_by_side(const Reductions& reductions, States states, i
     StateTable blocks(l_, reductions, cluster, columns, Memory::Use::shared);
     await_cluster();
     each_column(columns, [&](const Size& column) {
-      const States merged = parts.gather(0, 1, depth, column, {}, 1);
+      const States merged = parts.gather(0, 1, depth, column, 1);
       for (int peer = 0; peer < cluster; ++peer) blocks.write(merged, part, column, {}, 1, b_.number(peer, DType::i32));
     });
     synchronize(cluster);
-    each_column(columns, [&](const Size& column) {
-      totals.write(blocks.gather(0, 1, cluster, column, {}, 1), 0, column, {}, 1);
-    });
+    each_column(columns,
+                [&](const Size& column) { totals.write(blocks.gather(0, 1, cluster, column, 1), 0, column, {}, 1); });
   } else {
     each_column(columns,
-                [&](const Size& column) { totals.write(parts.gather(0, 1, depth, column, {}, 1), 0, column, {}, 1); });
+                [&](const Size& column) { totals.write(parts.gather(0, 1, depth, column, 1), 0, column, {}, 1); });
   }
   synchronize(1);
   return totals.read(0, own_columns, {}, lanes);
 }
 
-Reg Team::scan_warp(const Term& term, Reg value, int width, bool inclusive_of_self) {
-  const auto op = static_cast<ReduceOp>(term.function);
-  const auto from_below = [&](int distance) {
-    return b_.shuffle(value, b_.cast(l_.emit(thread - distance), DType::i32));
-  };
-  const auto has_below = [&](int distance) { return l_.holds({mod(thread, width) - distance}); };
-  if (!inclusive_of_self)
-    return b_.select(has_below(1), from_below(1), b_.constant(identity(op, term.dtype), term.dtype));
-  for (int distance = 1; distance < width; distance *= 2)
-    value = b_.select(has_below(distance), b_.apply(combiner(op), {from_below(distance), value}), value);
+Reg Team::from_thread(Reg value, const Size& source) { return b_.shuffle(value, b_.cast(l_.emit(source), DType::i32)); }
+
+Reg Team::scan_warp(const Term& term, Reg value, int width) {
+  for (int distance = 1; distance < width; distance *= 2) {
+    const Reg below = from_thread(value, thread - distance);
+    value = b_.select(l_.holds({mod(thread, width) - distance}), scan_step(b_, term, below, value), value);
+  }
   return value;
 }
 
+Reg Team::without_own(const Term& term, Reg scanned, int width) {
+  const Reg below = from_thread(scanned, thread - 1);
+  return b_.select(l_.holds({mod(thread, width) - 1}), below, scan_identity(b_, term));
+}
+
 std::vector<Reg> Team::scan_columns(const Term& term, const std::vector<Reg>& values) {
-  const auto op = static_cast<ReduceOp>(term.function);
-  const Reg nothing = b_.constant(identity(op, term.dtype), term.dtype);
+  const Reg nothing = scan_identity(b_, term);
   const auto for_each_value = [&](Reg above, Reg total) {
     std::vector<Reg> before(values.size(), above);
     before.push_back(total);
@@ -189,7 +188,7 @@ std::vector<Reg> Team::scan_columns(const Term& term, const std::vector<Reg>& va
     Reg running = nothing;
     for (int i = 0; i <= t_.team; ++i) {
       l_.store(earlier, i * columns + column, {}, running);
-      if (i < t_.team) running = b_.apply(combiner(op), {running, totals[i]});
+      if (i < t_.team) running = scan_step(b_, term, running, totals[i]);
     }
   });
   synchronize(1);
@@ -198,20 +197,16 @@ std::vector<Reg> Team::scan_columns(const Term& term, const std::vector<Reg>& va
 }
 
 std::vector<Reg> Team::scan_row(const Term& term, const std::vector<Reg>& values, const Size& round) {
-  const auto op = static_cast<ReduceOp>(term.function);
-  const Reg nothing = b_.constant(identity(op, term.dtype), term.dtype);
+  const Reg nothing = scan_identity(b_, term);
   const int width = std::min(t_.team, kWarp);
   const int warps = t_.team / width;
-  const auto from_thread = [&](Reg value, const Size& source) {
-    return b_.shuffle(value, b_.cast(l_.emit(source), DType::i32));
-  };
-  const std::vector<Reg> inclusive = map(values, [&](Reg value) { return scan_warp(term, value, width, true); });
-  std::vector<Reg> before = map(inclusive, [&](Reg value) { return scan_warp(term, value, width, false); });
+  const std::vector<Reg> inclusive = map(values, [&](Reg value) { return scan_warp(term, value, width); });
+  std::vector<Reg> before = map(inclusive, [&](Reg value) { return without_own(term, value, width); });
   if (warps == 1) {
     Reg total = nothing;
     for (int i = 0; i < count(values); ++i) {
-      before[i] = b_.apply(combiner(op), {total, before[i]});
-      total = b_.apply(combiner(op), {total, from_thread(inclusive[i], floor_div(thread, width) * width + width - 1)});
+      before[i] = scan_step(b_, term, total, before[i]);
+      total = scan_step(b_, term, total, from_thread(inclusive[i], floor_div(thread, width) * width + width - 1));
     }
     before.push_back(total);
     return before;
@@ -226,10 +221,10 @@ std::vector<Reg> Team::scan_row(const Term& term, const std::vector<Reg>& values
   synchronize(1);
   const Reg own =
       b_.select(l_.holds({entries - 1 - lane}), l_.load(totals, base + lane, {entries - 1 - lane}, 1), nothing);
-  const Reg through = scan_warp(term, own, kWarp, true);
-  const Reg earlier = scan_warp(term, through, kWarp, false);
+  const Reg through = scan_warp(term, own, kWarp);
+  const Reg earlier = without_own(term, through, kWarp);
   for (int i = 0; i < count(values); ++i)
-    before[i] = b_.apply(combiner(op), {from_thread(earlier, warp + i * warps), before[i]});
+    before[i] = scan_step(b_, term, from_thread(earlier, warp + i * warps), before[i]);
   before.push_back(from_thread(through, kWarp - 1));
   return before;
 }

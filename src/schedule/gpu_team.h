@@ -31,7 +31,11 @@ class Team {
   Spread butterfly(int nearest, int farthest, bool repeats = false);
   States combine_along_rows(const Reductions& reductions, States states, const Size& round);
   States combine_side_by_side(const Reductions& reductions, States states, int width, int lanes, int cluster);
-  Reg scan_warp(const Term& term, Reg value, int width, bool inclusive_of_self);
+  Reg from_thread(Reg value, const Size& source);
+  /// The inclusive scan within each run of `width` threads.
+  Reg scan_warp(const Term& term, Reg value, int width);
+  /// Such a scan as an exclusive one.
+  Reg without_own(const Term& term, Reg scanned, int width);
   /// Gives each of a block's columns of lanes to one thread.
   void each_column(int columns, const std::function<void(const Size&)>& body);
   void synchronize(int cluster);

@@ -11,6 +11,10 @@ constexpr int kMostLooseElements = 32;
 constexpr int kMostLooseElementsWithSums = 8;
 /// A row that is only read takes about this many rounds, which share the cost of combining.
 constexpr int kStreamedRounds = 4;
+/// A row with so many packs for each thread of a block, in a tensor with so many for each busy thread, repays a larger
+/// block.
+constexpr int kLongRowPacksEach = 32;
+constexpr int kLargePacksEach = 16;
 /// What a staged block should move for each thread of an ordinary block.
 constexpr int kStagedBytesEach = 32;
 
@@ -86,7 +90,8 @@ void Tiler::tile_streamed_rows(int64_t spread) {
   const int64_t one_round = divide_up(packs_, in_flight_);
   const int enough = at_most(one_round, std::max(kWarp, power_below(one_round / kStreamedRounds)));
   t_.team = team_of(at_most(std::max<int64_t>(enough, spread), device_.block_threads));
-  const bool is_large = packs_ >= 32 * device_.block_threads && packs_ * typical_rows() >= 16 * busy_threads();
+  const bool is_large = packs_ >= kLongRowPacksEach * device_.block_threads &&
+                        packs_ * typical_rows() >= kLargePacksEach * busy_threads();
   if (is_large) t_.team = 2 * device_.block_threads;
   if (is_large && nearly_fills_device(typical_rows())) {  // the largest block then saves splitting the rows
     t_.team = device_.most_block_threads;
@@ -132,9 +137,9 @@ void Tiler::keep_blocks_alive() {
       t_.unroll * t_.lanes.count * (is_window ? 2 : 1);  // a window's masks take as many registers again
   const bool is_light = elements <= kMostLooseElementsWithSums && (t_.unroll == 1 || !t_.staged.empty());
   t_.blocks_per_core = std::max(1, device_.core_threads / (is_light ? 2 : 4) / t_.threads());
-  const int shifts = is_window ? t_.lanes.count : 1;  // each has its own blocks
-  t_.tiles =
-      shifts * min(ceil_div(t_.tiles, shifts), std::max(1, device_.cores * t_.blocks_per_core / t_.cluster / shifts));
+  t_.shifts = is_window ? t_.lanes.count : 1;
+  const int resident = device_.cores * t_.blocks_per_core / t_.cluster;
+  t_.tiles = t_.shifts * min(ceil_div(t_.tiles, t_.shifts), std::max(1, resident / t_.shifts));
   t_.row_rounds = ceil_div(kept_packs_, t_.tiles * t_.slots);
 }
 

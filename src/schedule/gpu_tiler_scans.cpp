@@ -20,6 +20,7 @@ void Tiler::share_scan(int team, int slots, int unroll) {
   t_.slots = slots;
   t_.unroll = unroll;
   t_.splits = ceil_div(row_packs_, team * unroll);
+  t_.looks_back = t_.splits != 1;
   t_.blocks_per_core = std::max(1, device_.core_threads / 2 / t_.threads());
 }
 

@@ -23,9 +23,10 @@ Size Indexer::bind(Reg value, const Size& extent) {
 }
 
 Reg Indexer::argument(const ScalarArgument& source, DType dtype) {
+  using Kind = ScalarArgument::Kind;
   const int position = intern(scalars, source);
   if (position == count(b.kernel.scalars))
-    b.kernel.scalars.push_back(source.buffer < 0 && source.buffer != kFloatBits ? DType::i64 : dtype);
+    b.kernel.scalars.push_back(source.kind == Kind::size || source.kind == Kind::is_followed ? DType::i64 : dtype);
   return b.cast(b.add({Code::parameter, {b.kernel.scalars[position]}, {}, position}), dtype);
 }
 

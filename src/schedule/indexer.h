@@ -11,7 +11,10 @@ Size lane_of(int lanes);
 Size at_lane(const Size& index, const Size& lane);
 
 /// Whether a CPU loads lanes that are this far apart as whole vectors, and shuffles them.
-inline bool is_near(const Size& stride) { return stride.is_constant() && stride.offset() > 0 && stride.offset() <= 9; }
+inline bool is_near(const Size& stride) {
+  constexpr int kMostNearStride = 9;  // beyond it, a gather moves less
+  return stride.is_constant() && stride.offset() > 0 && stride.offset() <= kMostNearStride;
+}
 
 /// Turns index maps into instructions: arithmetic, conditions, loops and memory accesses.
 /// A condition is an index map that must be at least 0.

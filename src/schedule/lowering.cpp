@@ -54,7 +54,7 @@ Lowering::Lowering(const Group& group, std::vector<Buffer>& buffers, const Devic
 
 void Lowering::await_predecessor() {
   if (device.overlaps_launches && !b.kernel.follows())
-    b.add({Code::follow, {}, {argument({0, kIsFollowed}, DType::boolean)}});
+    b.add({Code::follow, {}, {argument({.kind = ScalarArgument::Kind::is_followed}, DType::boolean)}});
 }
 
 Reg Lowering::value(TermId id, Pack& pack) {
@@ -83,7 +83,8 @@ Reg Lowering::compute(TermId id, Pack& pack) {
   switch (term.kind) {
     case Kind::constant:
       if (!is_setting(term)) return b.constant(term.constant, term.dtype);
-      return argument({static_cast<std::int64_t>(encode(term.constant, term.dtype)), kFloatBits}, term.dtype);
+      return argument({static_cast<std::int64_t>(encode(term.constant, term.dtype)), ScalarArgument::Kind::float_bits},
+                      term.dtype);
     case Kind::index:
       if (term.index.is_constant()) return b.number(term.index.offset(), term.dtype);
       return varies(term.index) ? b.cast(emit(resolve(term.index, pack)), term.dtype)
@@ -93,7 +94,7 @@ Reg Lowering::compute(TermId id, Pack& pack) {
       return test == kNone ? b.number(1, DType::boolean) : test;
     }
     case Kind::load: return load_term(id, pack);
-    case Kind::argument: return argument({term.index, term.buffer}, term.dtype);
+    case Kind::argument: return argument({term.index, ScalarArgument::Kind::element, term.buffer}, term.dtype);
     case Kind::apply: {
       const auto op = static_cast<ScalarOp>(term.function);
       if (op == ScalarOp::eq && group.terms[term.operands[0]].kind == Kind::index &&
@@ -122,9 +123,8 @@ Reg Lowering::load_term(TermId id, Pack& pack) {
   const Term& term = group.terms[id];
   const int memory = memory_of(term.buffer);
   const Size address = resolve(term.index, pack);
-  const bool is_plain =
-      term.guards.empty() && lookups_in(term.index).empty() && b.kernel.memories[memory].use == Use::read;
-  const auto fewer = is_plain ? conditions_of_broadcast(term.index, pack) : std::nullopt;
+  const bool may_share = is_plain(term) && b.kernel.memories[memory].use == Use::read;
+  const auto fewer = may_share ? conditions_of_broadcast(term.index, pack) : std::nullopt;
   return load(memory, address, fewer ? *fewer : conditions(term, pack), pack.lanes);
 }
 

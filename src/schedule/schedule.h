@@ -6,20 +6,23 @@
 
 namespace braze {
 
-/// A scalar argument: a size, or the element of a CPU buffer at that position.
 struct ScalarArgument {
-  Size size;
+  enum class Kind : std::uint8_t {
+    size,
+    float_bits,   // which `size` holds
+    element,      // of the CPU's `buffer`, at the position `size`
+    is_followed,  // the plan says whether another of its kernels comes next
+  };
+
+  Size size{};
+  Kind kind = Kind::size;
   BufferId buffer = -1;
 
   bool operator==(const ScalarArgument&) const = default;
 };
 
+/// In place of a launch's buffer.
 inline constexpr BufferId kCounters = -1;
-/// In place of a scalar's buffer: the plan says whether another of its kernels comes next.
-inline constexpr BufferId kIsFollowed = -2;
-
-/// In place of a scalar's buffer: its size holds the bits of a float.
-inline constexpr BufferId kFloatBits = -3;
 
 struct Launch {
   Kernel kernel;

@@ -7,6 +7,9 @@ namespace {
 constexpr std::int64_t kBlockOfRounds = 64;
 /// A merge looks at its elements twice, so they all need a register. More of them share the cost of a rescale.
 constexpr int kMostMergedElements = 16;
+/// Each column has its own merge, whose cost so many rows share even if that takes more registers.
+constexpr int kLeastMergedGpuRows = 4;
+constexpr int kLeastMergedCpuRows = 8;
 /// Partial results that one thread asks for at a time.
 constexpr std::int64_t kPartsInFlight = 8;
 
@@ -81,7 +84,8 @@ States run_batch(Lowering& l, const Sweep& sweep, std::span<Pack> packs, const S
   }
   const int lanes = packs[0].lanes;
   const Spread across_lanes = [&](ScalarOp op, Reg value) { return b.fold_lanes(op, b.splat(value, lanes)); };
-  const int at_once = std::max(kMostMergedElements / lanes, fold_lanes ? 1 : (l.device.is_gpu ? 4 : 8));
+  const int least_rows = l.device.is_gpu ? kLeastMergedGpuRows : kLeastMergedCpuRows;
+  const int at_once = std::max(kMostMergedElements / lanes, fold_lanes ? 1 : least_rows);
   States states = carried;
   for (int first = 0; first < count(elements); first += at_once) {
     std::vector<States> parts(elements.begin() + first, elements.begin() + std::min(first + at_once, count(elements)));
@@ -174,8 +178,7 @@ States StateTable::read(const Size& part, const Size& column, const std::vector<
   return states;
 }
 
-States StateTable::gather(const Size& first, int stride, const Size& end, const Size& column,
-                          const std::vector<Size>& conditions, int lanes) {
+States StateTable::gather(const Size& first, int stride, const Size& end, const Size& column, int lanes) {
   const Size each = ceil_div(end, stride);
   const std::int64_t most = std::max<std::int64_t>(kPartsInFlight * (lanes == 1 ? 2 : 1) / std::max(1, lanes / 4), 1);
   const int batch = static_cast<int>(each.is_constant() ? std::min(each.offset(), most) : most);
@@ -184,9 +187,7 @@ States StateTable::gather(const Size& first, int stride, const Size& end, const 
     std::vector<States> parts{carried};
     for (int i = 0; i < batch; ++i) {
       const Size part = first + (round * batch + i) * stride;
-      std::vector<Size> exists = conditions;
-      exists.push_back(end - 1 - part);
-      parts.push_back(read(part, column, exists, lanes));
+      parts.push_back(read(part, column, {end - 1 - part}, lanes));
     }
     return merge_each(l_.b, reductions_, parts);
   });
@@ -198,6 +199,14 @@ void when_last_to_arrive(Lowering& l, const Size& tile, const Size& tiles, const
   b.add({Code::barrier});
   b.branch(b.apply(ScalarOp::eq, {l.take_ticket(tile, tiles, parts, true), b.cast(l.emit(parts - 1), DType::i32)}),
            body);
+}
+
+Reg scan_identity(Builder& b, const Term& scan) {
+  return b.constant(identity(static_cast<ReduceOp>(scan.function), scan.dtype), scan.dtype);
+}
+
+Reg scan_step(Builder& b, const Term& scan, Reg earlier, Reg later) {
+  return b.apply(combiner(static_cast<ReduceOp>(scan.function)), {earlier, later});
 }
 
 Reg scan_lanes(Builder& b, const Term& scan, Reg value) {
@@ -214,8 +223,8 @@ Reg scan_lanes(Builder& b, const Term& scan, Reg value) {
 }
 
 Reg scan_input(Lowering& l, const Term& scan, Pack& pack) {
-  const Reg nothing = l.b.constant(identity(static_cast<ReduceOp>(scan.function), scan.dtype), scan.dtype);
-  return l.b.splat(l.b.select(l.holds(pack.conditions), l.value(scan.operands[0], pack), nothing), pack.lanes);
+  return l.b.splat(l.b.select(l.holds(pack.conditions), l.value(scan.operands[0], pack), scan_identity(l.b, scan)),
+                   pack.lanes);
 }
 
 std::optional<TermId> find_scan(const Group& group) {

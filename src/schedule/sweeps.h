@@ -37,8 +37,7 @@ class StateTable {
   /// The initial states where the conditions fail.
   States read(const Size& part, const Size& column, const std::vector<Size>& conditions, int lanes);
   /// Merges the parts `first`, `first + stride`, and so on up to `end`.
-  States gather(const Size& first, int stride, const Size& end, const Size& column, const std::vector<Size>& conditions,
-                int lanes);
+  States gather(const Size& first, int stride, const Size& end, const Size& column, int lanes);
 
  private:
   Lowering& l_;
@@ -51,6 +50,8 @@ class StateTable {
 void when_last_to_arrive(Lowering& l, const Size& tile, const Size& tiles, const Size& parts,
                          const std::function<void()>& body);
 
+Reg scan_identity(Builder& b, const Term& scan);
+Reg scan_step(Builder& b, const Term& scan, Reg earlier, Reg later);
 /// The inclusive scan of the lanes.
 Reg scan_lanes(Builder& b, const Term& scan, Reg value);
 /// The operand of a scan, or its identity where the pack has no element.

@@ -14,8 +14,7 @@ constexpr int kLeastTransposedExtent = 8;
 
 std::optional<int> transposed_axis(const Group& group, const Access& access, Facts& facts) {
   const int inner = count(group.axes) - 1;
-  if (inner < 1 || access.is_store || !group.terms[access.id].guards.empty() || !lookups_in(access.address).empty())
-    return std::nullopt;
+  if (inner < 1 || access.is_store || !is_plain(group.terms[access.id])) return std::nullopt;
   const std::optional<Size> stride = stride_of(access.address, inner);
   if (!stride || *stride == 0 || *stride == 1 || facts.ceiling(group.axes[inner].extent) < kLeastTransposedExtent)
     return std::nullopt;

@@ -12,7 +12,7 @@ namespace {
 using Kind = Term::Kind;
 
 /// A shorter run wastes much of each sector, and cannot use wide accesses.
-constexpr int kLeastRunBytes = 200;
+constexpr int kLeastWholeRunBytes = 200;
 
 class Terms {
  public:
@@ -51,7 +51,7 @@ bool reads_scraps(const Group& group, Facts& facts) {
   const int inner = count(group.axes) - 1;
   if (inner < 2 || !group.axes[inner].reduced || group.axes[inner - 1].reduced || group.axes_where(true).size() < 2)
     return false;
-  return facts.ceiling(group.axes[inner].extent) * bytes(major_accesses(group, facts)[0].dtype) < kLeastRunBytes;
+  return facts.ceiling(group.axes[inner].extent) * bytes(major_accesses(group, facts)[0].dtype) < kLeastWholeRunBytes;
 }
 
 std::optional<std::vector<Group>> in_two_stages(const Group& group, std::vector<Buffer>& buffers, const Device& device,
@@ -72,8 +72,7 @@ std::optional<std::vector<Group>> in_two_stages(const Group& group, std::vector<
   first.axes.back().reduced = false;
   first.stores.clear();
   const std::vector<int> columns = first.axes_where(false);
-  const Size column =
-      dot(map(columns, [&](int axis) { return group.position(axis); }), row_major_strides(group.extents(columns)));
+  const Size column = group.dense_position(columns);
   const Size depth = product(group.extents(first.axes_where(true)));
   Group second{group.place, group.axes, {}, {}, {}};
   for (const int axis : first.axes_where(true)) second.axes[axis].extent = 1;

@@ -45,7 +45,7 @@ void Walk::enter(Pack& pack, const Size& position) const {
 }
 
 std::vector<Access> major_accesses(const Group& group, Facts& facts) {
-  constexpr double kLeastShare = 0.24;
+  constexpr double kLeastShare = 0.24;  // so that a quarter counts, as the other side of a 2 x 2 pooling does
   std::vector<std::pair<double, Access>> sized;
   for (const Access& access : accesses(group)) sized.emplace_back(footprint(group, access, facts), access);
   std::ranges::stable_sort(sized, std::greater(), [](const auto& entry) { return entry.first; });

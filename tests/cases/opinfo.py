@@ -26,6 +26,7 @@ EXCEPTIONS = {
     "bincount": "With `weights`, PyTorch traces a result of the wrong dtype, so braze raises an error.",
     "masked.logsumexp in torch.bfloat16": "Near a tie braze rounds the result to the nearer value, and eager to the "
     "other. The gradient takes its exponential, and differs by 6%.",
+    "nn.functional.hardsigmoid in torch.float64": "Eager's gradient has 1/6 in float32, and braze's in float64.",
     "unique_consecutive": "With a negative `dim`, PyTorch traces a result of the wrong rank, so braze raises an error.",
 }
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}

@@ -45,7 +45,7 @@ TEST(HostCode, EveryScheduleGivesCodeForAarch64) {
   dense_output(variance(matrix(301, 1001), {0}, 1));
   dense_output(apply(ScalarOp::sin, {permute(matrix(301, 1001), {1, 0})}));
   dense_output(scan(ReduceOp::sum, gelu(widen(matrix(301, 1001))), 1));
-  const Device neon = described_cpu("neon");
+  const Device neon = cpu_named("neon");
   Facts facts;
   const auto buffer_of = [&](NodeId id) { return Buffer{graph[id].type, row_major_strides(graph[id].type.shape)}; };
   Steps steps = fuse(

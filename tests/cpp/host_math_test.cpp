@@ -40,7 +40,7 @@ double worst_ulps(const Device& device, ScalarOp op, double (*slack)(double x, d
 /// With AVX-512 the functions take another path.
 class HostMath : public ::testing::TestWithParam<bool> {
  protected:
-  const Device device = GetParam() && host_cpu().has_avx512() ? described_cpu("avx2") : host_cpu();
+  const Device device = GetParam() && host_cpu().has_avx512() ? cpu_named("avx2") : host_cpu();
 };
 
 TEST_P(HostMath, ExpIsWithinOneAndAHalfUlp) { EXPECT_LE(worst_ulps(device, ScalarOp::exp), 1.5); }

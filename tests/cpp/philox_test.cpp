@@ -7,7 +7,7 @@ namespace {
 
 /// The builder folds constants, so the whole generator comes out as four of them.
 std::vector<std::int64_t> words(std::uint64_t key, const std::array<std::int64_t, 4>& counter) {
-  const Device device = described_gpu("h100");
+  const Device device = gpu_named("h100");
   Builder b(device);
   const auto word = [&](int i) { return b.number(counter.at(i), DType::u32); };
   return map(philox(b, b.number(static_cast<std::int64_t>(key), DType::u64), {word(0), word(1), word(2), word(3)}),

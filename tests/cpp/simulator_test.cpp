@@ -38,7 +38,7 @@ class Simulator : public ::testing::Test {
     EXPECT_THAT([&] { launch(blocks); }, ThrowsMessage<InternalError>(HasSubstr(message)));
   }
 
-  Device device = described_gpu("h100");
+  Device device = gpu_named("h100");
   Builder b{device};
   int global = b.memory({Memory::Use::written, DType::i32});
   int shared = b.memory({Memory::Use::shared, DType::i32, kThreads});
@@ -96,7 +96,7 @@ TEST_F(Simulator, CatchesPublishingInMemoryThatWasNotCleared) {
 }
 
 TEST_F(Simulator, TheVerifierRefusesWhatTheDeviceLacks) {
-  device = described_gpu("t4");
+  device = gpu_named("t4");
   store(global, thread, b.add({Code::warp_extreme, {DType::i32}, {thread}, static_cast<int>(ScalarOp::max)}));
   expect_failure("no such warp reduction");
 }

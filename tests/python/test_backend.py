@@ -147,6 +147,38 @@ def test_bad_values_raise_and_leave_the_function_usable(name):
     assert divide(numbers, torch.tensor([-1, -2, 2])).tolist() == [-(2**63), -4, 4]
 
 
+@pytest.mark.parametrize("name", ["cpu", "tiny"])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, i: F.embedding(i, x),
+        lambda x, i: F.cross_entropy(x[0, :2, None], i),
+        lambda x, i: x.expand(4, 8)[i],
+        lambda x, i: torch.ones(4)[i],
+        lambda x, i: x.index_put((i,), x + 1),
+    ],
+)
+def test_an_index_that_no_address_needs_is_still_checked(fn, name):
+    x, compiled = torch.randn(1, 8), Target(name).compile(fn)
+    torch.testing.assert_close(compiled(x, torch.tensor([0, 0])), fn(x, torch.tensor([0, 0])))
+    with pytest.raises(IndexError, match="index out of range"):
+        compiled(x, torch.tensor([0, 5]))
+
+
+@pytest.mark.parametrize(
+    ("fn", "x"),
+    [
+        (lambda x: x / 2**63, torch.tensor([2**62])),
+        (lambda x: x + (2**64 - 1), torch.ones(3)),
+        (lambda x: x == 1j, torch.ones(3)),
+        (lambda x: x.cumsum(1).signbit(), torch.full((3, 1), -0.0)),
+        (lambda x: x.cumprod(0), torch.tensor([0.0] + [1000.0] * 99).bfloat16()),
+    ],
+)
+def test_extreme_numbers(fn, x):
+    torch.testing.assert_close(Target("cpu").compile(fn)(x), fn(x), rtol=0, atol=0)
+
+
 @needs_gpu
 def test_a_bad_index_on_a_gpu_is_a_device_assert():
     program = """import torch

@@ -90,3 +90,14 @@ def test_names_from_the_users_code_stay_text(tmp_path):
     assert f"at {name}:1" in page.text
     assert not page.tags & {"script", "img", "link", "a"}
     assert not page.attributes & {"src", "href", "onerror"}
+
+
+def test_a_function_that_is_compiled_already_can_be_explained():
+    for fn in (lambda x: x.softmax(0), torch.nn.Softmax(0)):
+        assert len(braze.explain(torch.compile(fn, backend="braze"), torch.randn(9)).kernels) == 1
+
+
+def test_a_scan_that_blocks_share_can_be_measured():
+    report = braze.explain(lambda x: x.cumsum(0), torch.randn(20003), options={"simulate": "tiny"}, measure=True)
+    assert "several blocks" in report.kernels[-1].schedule
+    assert report.kernels[-1].microseconds > 0

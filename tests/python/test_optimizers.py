@@ -63,9 +63,9 @@ def test_launches_merge_only_where_they_are_independent(target):
     def fn(a, b, c):
         first, second = a.sum(), b.sum()
         a.add_(second)
-        return first, (c * first).softmax(0), b.amax()
+        return first, (c * first).softmax(0), b.amax(), b[1:9].sin(), b[:20].cos()
 
     ours = [target.randn(70001), target.randn(70001), target.randn(33, 5)]
     theirs, report = [x.clone() for x in ours], braze.Report()
     torch.testing.assert_close([target.compile(fn, report)(*ours), ours], [fn(*theirs), theirs], atol=1e-3, rtol=1e-4)
-    assert report.kernels
+    assert target.name not in ("h100", "cuda") or any("side by side" in kernel.schedule for kernel in report.kernels)
