@@ -17,6 +17,7 @@ constexpr int kMostStepsToNarrowing = 4;
 constexpr int kCheapToRepeat = 48;
 /// The same for a broadcast value, whose consumer may read little else.
 constexpr int kCheapToBroadcast = 6;
+constexpr double kMaskedMargin = 1.25;
 constexpr int kRandomInstructions = 12;
 /// Instructions, summed over all elements, that take about as long as launching another kernel.
 constexpr double kWorthALaunch = 2e7;
@@ -157,7 +158,9 @@ class Chooser {
     }
     // Storing costs a write and a read, or only the read if the value is written anyway.
     const double stored_bytes = elements(id) * bytes(graph_[id].type.dtype) * (demand.is_materialized ? 1 : 2);
-    return loaded_bytes >= stored_bytes || instructions > kCheapToRepeat;
+    // The users of a masked value mostly read what the mask comes from anyway, so there a tie is no reason to store.
+    const bool is_masked = graph_[id].op == Op::apply && graph_[id].function == static_cast<int>(ScalarOp::select);
+    return loaded_bytes >= stored_bytes * (is_masked ? kMaskedMargin : 1) || instructions > kCheapToRepeat;
   }
 
   void store(NodeId id) {

@@ -75,7 +75,9 @@ double estimate_time(const Group& group, const Device& device, Facts& facts) {
       reads_again = tiling.hold == Hold::cache;
       const double columns = row_elements * phases.column_sums * sizeof(float);
       bytes += 2 * columns * static_cast<double>(facts.ceiling(tiling.tiles));  // the partial sums, out and back
-      const bool is_crowded = tiling.cluster > 2 || (tiling.lanes.count == 1 && tiling.team > device.block_threads);
+      // A cluster pays only where it holds the row for a second sweep.
+      const bool is_crowded = tiling.cluster > (phases.held_bytes > 0 ? 2 : 1) ||
+                              (tiling.lanes.count == 1 && tiling.team > device.block_threads);
       if (phases.column_sums > 0 && is_crowded) bytes *= kCrowdedPenalty;
     }
     if (reads_again) bytes += kRereadPenalty * held * (count(phases.sweeps) - 1);

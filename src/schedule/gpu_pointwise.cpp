@@ -75,7 +75,12 @@ Launch flat(Lowering& l) {
 class Transposer {
  public:
   Transposer(Lowering& l, int other)
-      : l_(l), group_(l.group), inner_(count(l.group.axes) - 1), other_(other), grid_(l, choose_sides()) {
+      : l_(l),
+        group_(l.group),
+        inner_(count(l.group.axes) - 1),
+        other_(other),
+        layered_(third_axis()),
+        grid_(l, choose_sides()) {
     l.b.kernel.threads = l.device.block_threads;
   }
 
@@ -116,6 +121,14 @@ class Transposer {
   }
 
  private:
+  /// Where both axes are short, a tile has several layers along this one.
+  std::optional<int> third_axis() const {
+    const int axis = inner_ - (other_ == inner_ - 1 ? 2 : 1);
+    return axis >= 0 ? std::optional(axis) : std::nullopt;
+  }
+
+  int layers() const { return layered_ && grid_.sides.contains(*layered_) ? grid_.sides.at(*layered_) : 1; }
+
   std::map<int, int> choose_sides() const {
     const auto is_narrow = [](const Access& access) { return bytes(access.dtype) <= 4; };
     const bool is_light = accesses(group_).size() <= 3 && std::ranges::all_of(accesses(group_), is_narrow) &&
@@ -125,16 +138,21 @@ class Transposer {
     const int other_most = power_above(l_.facts.ceiling(group_.axes[other_].extent));
     const int inner =
         std::min(power_above(l_.facts.ceiling(group_.axes[inner_].extent)), std::max(side, area / other_most));
-    return {{other_, std::min(other_most, area / inner)}, {inner_, inner}};
+    std::map<int, int> sides{{other_, std::min(other_most, area / inner)}, {inner_, inner}};
+    const int layers = area / (sides[other_] * inner);
+    if (layers > 1 && layered_)
+      sides[*layered_] = std::min(layers, power_above(l_.facts.ceiling(group_.axes[*layered_].extent)));
+    return sides;
   }
 
   /// A word of padding after each row, and another after every 32, spreads a column of the tile over the banks.
   Detour new_tile(DType dtype) {
     const int word = std::max(1, 4 / bytes(dtype));
     const int pitch = grid_.sides.at(other_) + word;
-    return {l_.shared(dtype, pitch * grid_.sides.at(inner_) + word * grid_.sides.at(inner_) / kWarp),
-            [=, this](const Pack& pack) {
-              const Size row = pack.at[inner_] - grid_.corner[inner_];
+    const int rows = grid_.sides.at(inner_) * layers();
+    return {l_.shared(dtype, pitch * rows + word * rows / kWarp), [=, this](const Pack& pack) {
+              const Size layer = layered_ ? pack.at[*layered_] - grid_.corner[*layered_] : 0;
+              const Size row = layer * grid_.sides.at(inner_) + pack.at[inner_] - grid_.corner[inner_];
               return row * pitch + floor_div(row, kWarp) * word + pack.at[other_] - grid_.corner[other_];
             }};
   }
@@ -148,14 +166,17 @@ class Transposer {
   std::vector<Pack> cover(int fast, int slow, int lanes) {
     lanes = std::min(lanes, grid_.sides.at(fast));
     const int across = grid_.sides.at(fast) / lanes;
-    const int total = across * grid_.sides.at(slow);
+    const int in_layer = across * grid_.sides.at(slow);
+    const int total = in_layer * layers();
     std::vector<Pack> packs;
     for (int first = 0; first < total; first += l_.b.kernel.threads) {
       const Size number = first + l_.thread();
       Pack& pack = packs.emplace_back(Pack{grid_.corner, {total - 1 - number}, lanes});
       pack.at[fast] = pack.at[fast] + mod(number, across) * lanes + lane_of(lanes);
-      pack.at[slow] = pack.at[slow] + floor_div(number, across);
-      for (const int axis : {fast, slow}) pack.conditions.push_back(group_.axes[axis].extent - 1 - pack.at[axis]);
+      pack.at[slow] = pack.at[slow] + floor_div(layers() > 1 ? mod(number, in_layer) : number, across);
+      if (layers() > 1) pack.at[*layered_] = pack.at[*layered_] + floor_div(number, in_layer);
+      for (const int axis : std::views::keys(grid_.sides))
+        pack.conditions.push_back(group_.axes[axis].extent - 1 - pack.at[axis]);
     }
     return packs;
   }
@@ -163,6 +184,7 @@ class Transposer {
   Lowering& l_;
   const Group& group_;
   const int inner_, other_;
+  const std::optional<int> layered_;
   const TileGrid grid_;
 };
 

@@ -125,7 +125,7 @@ class ReductionSkeleton {
         for (int i = 0; i < t_.unroll; ++i) packs[i].values[id] = recall(id, round, i);
       }
     }
-    load_batch(l_, sweep, packs);
+    load_batch(l_, sweep, packs, t_.along_rows && t_.hold == Hold::shared);
     if (t_.prefetches && !sweep.keeps.empty()) prefetch(batch(row, round + kRoundsAhead));
     if (t_.skips_empty_packs && &sweep == &phases_.sweeps.back() && sweep.reductions.empty()) {
       for (Pack& pack : packs)

@@ -15,6 +15,8 @@ constexpr int kColumnSumRegisters = 48;
 constexpr int kLeastPackRegisters = 3;
 /// A shorter row is not worth the trip through memory that splitting it costs.
 constexpr int kLeastSplitBatches = 4;
+/// It takes a much longer one where there are blocks for every multiprocessor already.
+constexpr int kLeastBatchesIfFull = 32;
 /// A part of up to this many packs for each thread is loaded all at once, and so waits for memory once.
 constexpr int kMostPacksAtOnce = 12;
 
@@ -110,13 +112,17 @@ bool Tiler::fits_shared(int side_by_side, int most_cluster) {
   t_.blocks_per_core = static_cast<int>(
       std::clamp<int64_t>(device_.shared_bytes / (divide_up(row_bytes, t_.cluster) + for_states), 1, 3));
 
+  const bool needs_registers =
+      shifts_weights() || (!t_.along_rows && !kept_packs_.is_constant() && has_wide_accesses());
+  if (needs_registers) t_.blocks_per_core = std::min(t_.blocks_per_core, 2);
+
   // Few blocks need more threads. Those share the registers, so each then has fewer packs in flight.
   const bool is_alone = t_.blocks_per_core == 1;
   const bool is_large = is_alone || (t_.blocks_per_core == 2 && t_.along_rows) || t_.lanes.count == 1;
   t_.team = std::max(1, device_.block_threads * (is_large ? 2 : 1) / side_by_side);
   int unroll = packs_in_flight(group_, t_.lanes.count, facts_);
   if (is_large && !is_alone) unroll = std::max(1, unroll / 2);
-  else if (is_alone || (!t_.along_rows && kept_packs_.is_constant())) unroll *= 2;  // a symbolic pitch takes registers
+  else if ((is_alone && !shifts_weights()) || !t_.along_rows) unroll *= 2;
   t_.prefetches = !is_alone && held_pack_bytes() >= kGranule;
 
   const int64_t each = divide_up(packs_, t_.team * t_.cluster);
@@ -128,37 +134,25 @@ bool Tiler::fits_shared(int side_by_side, int most_cluster) {
   return fits;
 }
 
-/// Long-lived blocks that do not divide evenly among the multiprocessors leave some idle. More parts may mend that.
-int64_t Tiler::even_splits(int64_t least) const {
-  constexpr int kMostExtraSplits = 8;
-  constexpr double kLeastGain = 1.1;
-  const auto busy_share = [&](int64_t splits) {
-    const int64_t blocks = splits * t_.tiles.offset();
-    return static_cast<double>(blocks) / static_cast<double>(divide_up(blocks, device_.cores));
-  };
-  const int64_t most =
-      std::min(least + kMostExtraSplits, row_packs_.offset() / (kLeastSplitBatches * t_.team * t_.unroll));
-  int64_t best = least;
-  for (int64_t splits = least + 1; splits <= most; ++splits) {
-    if (busy_share(splits) > kLeastGain * busy_share(best)) best = splits;
-  }
-  return best;
+/// Whether equal parts of so many tiles, one to a multiprocessor, leave few of those idle.
+bool Tiler::divides_device(const Size& tiles) {
+  if (!tiles.is_constant()) return !facts_.less(device_.cores, tiles * 8);
+  return nearly_fills_device(device_.cores / tiles.offset() * tiles.offset());
 }
 
 /// Few rows: enough blocks to fill the device take a part each, and the last to finish combines them.
 void Tiler::split_over_grid() {
   const int batch = t_.team * t_.unroll;
-  if (facts_.less(row_packs_, kLeastSplitBatches * batch)) return;
-  const bool only_reads = phases_.sweeps[0].stores.empty();
-  const bool needs_all_threads = !has_wide_accesses() && t_.slots <= kWarp && (t_.along_rows || !only_reads);
-  const int64_t threads = busy_threads() * (needs_all_threads ? 2 : 1);
+  const bool fills_device = !facts_.less(t_.tiles, device_.cores);
+  if (facts_.less(row_packs_, (fills_device ? kLeastBatchesIfFull : kLeastSplitBatches) * batch)) return;
+  int64_t threads = busy_threads();
+  if (!has_wide_accesses() && t_.slots <= kWarp && (t_.along_rows || !only_reads())) threads *= 2;
+  // The states of wide packs of columns take so many registers that more threads would have to wait their turn.
+  if (has_wide_accesses() && only_reads() && !t_.along_rows) threads = threads * 3 / 4;
   Size splits = floor_div(threads / t_.threads(), t_.tiles);
   // A kernel that only reads needs no more than one block on each multiprocessor, and fewer parts combine sooner.
-  if (t_.tiles.is_constant() && has_wide_accesses() && only_reads) {
-    const int64_t one_each = device_.cores / t_.tiles.offset();
-    if (nearly_fills_device(one_each * t_.tiles.offset())) splits = one_each;
-  }
-  if (splits.is_constant() && row_packs_.is_constant()) splits = even_splits(std::max<int64_t>(splits.offset(), 1));
+  if (has_wide_accesses() && only_reads() && (t_.tiles.is_constant() || !t_.along_rows) && divides_device(t_.tiles))
+    splits = floor_div(device_.cores, t_.tiles);
   splits = min(splits, ceil_div(row_packs_, batch));
   if (facts_.less(1, splits)) t_.splits = splits;
   const Size each = ceil_div(row_packs_, t_.splits * t_.team);

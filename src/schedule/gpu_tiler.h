@@ -45,8 +45,8 @@ class Tiler {
   std::int64_t longest(const Size& length);
   bool fits_registers(int most_team);
   bool fits_shared(int side_by_side, int most_cluster);
+  bool divides_device(const Size& tiles);
   void split_over_grid();
-  std::int64_t even_splits(std::int64_t least) const;
 
   /// A team is part of a warp, or whole warps.
   static int team_of(std::int64_t threads) {
@@ -63,6 +63,8 @@ class Tiler {
   int held_pack_bytes() const { return std::max(phases_.held_bytes, 1) * t_.lanes.count; }
   int access_bytes() const { return bytes(major_[0].dtype) * t_.lanes.count; }
   bool has_wide_accesses() const { return access_bytes() >= kGranule / 2; }
+  bool only_reads() const { return phases_.sweeps[0].stores.empty(); }
+  bool shifts_weights() const { return t_.lanes.fit == Lanes::Fit::window && accesses(group_).size() > major_.size(); }
   bool sweeps_once() const { return phases_.sweeps.size() == 1 && phases_.column_sums == 0 && !scans_; }
 
   const Group& group_;

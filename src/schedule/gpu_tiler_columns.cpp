@@ -47,15 +47,17 @@ void Tiler::tile_columns() {
 void Tiler::tile_streamed_columns(int64_t columns) {
   const int64_t useful_team = std::min(divide_up(packs_, in_flight_), divide_up(busy_threads(), columns));
   // Where blocks share a strip, the last one gathers a partial result from each: narrow strips keep that short.
-  const bool only_reads = phases_.sweeps[0].stores.empty();
-  const int wanted = (only_reads ? 2 : 4) * kLeastRunBytes / access_bytes();
-  const int widest = only_reads ? (columns < 2 * kWarp ? kWarp / 2 : kWarp) : wanted;
+  const int wanted = (only_reads() ? 2 : 4) * kLeastRunBytes / access_bytes();
+  const int widest = only_reads() ? (columns < 2 * kWarp ? kWarp / 2 : kWarp) : wanted;
   const int strip = columns < device_.cores * kWarp ? std::max(kWarp / 4, std::min(wanted, widest)) : kWarp;
   // A narrow tensor is taken whole, so that a block reads one consecutive run. One block then gathers everything.
   const bool is_whole = columns < 2 * strip;
   int threads = device_.block_threads * (useful_team * kWarp > device_.block_threads ? 2 : 1);
-  if (is_whole && only_reads && !has_wide_accesses() && useful_team * columns >= busy_threads())
+  if (is_whole && only_reads() && !has_wide_accesses() && useful_team * columns >= busy_threads())
     threads = device_.most_block_threads;
+  // Large blocks that cannot have a multiprocessor each would run in uneven waves.
+  if (!is_whole && only_reads() && has_wide_accesses() && !divides_device(ceil_div(kept_packs_, strip)))
+    threads = device_.block_threads;
   t_.slots = at_most(is_whole && columns <= threads ? columns : strip, threads);
   t_.team = std::min(threads / t_.slots, power_above(useful_team));
   if (columns > t_.slots) t_.slots = std::max(t_.slots, threads / t_.team);
@@ -73,7 +75,7 @@ void Tiler::tile_held_columns(int64_t columns, int run) {
     // Two kernels that each fill the device beat a lone block on each multiprocessor, and narrow accesses in a cluster
     // or a narrow strip.
     t_.is_feasible = fits_shared(t_.slots, has_wide_accesses() ? portable_cluster() : 1) && t_.blocks_per_core > 1 &&
-                     (has_wide_accesses() || t_.slots * access_bytes() > kLeastRunBytes);
+                     (access_bytes() >= kGranule || t_.slots * access_bytes() > kLeastRunBytes);
   }
   t_.slots = std::max(t_.slots, threads / t_.team);
 }

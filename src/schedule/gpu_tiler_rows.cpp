@@ -151,8 +151,8 @@ void Tiler::limit_registers() {
   constexpr int kRegistersAtFullOccupancy = 32;
   constexpr int kMostBlocks = 16;
   if (count(group_.terms) > kMostLightTerms || std::ranges::count(group_.terms, DType::f64, &Term::dtype) > 0) return;
-  const bool shifts_weights = t_.lanes.fit == Lanes::Fit::window && accesses(group_).size() > major_.size();
-  const int needed = kWorkingRegisters + (shifts_weights ? kShiftingRegisters : 0) + t_.unroll * held_pack_bytes() / 4;
+  const int needed =
+      kWorkingRegisters + (shifts_weights() ? kShiftingRegisters : 0) + t_.unroll * held_pack_bytes() / 4;
   const auto allocated = static_cast<int>(divide_up(needed, 8) * 8);
   t_.blocks_per_core =
       std::clamp(device_.core_threads * kRegistersAtFullOccupancy / (allocated * t_.threads()), 1, kMostBlocks);

@@ -46,12 +46,19 @@ void Tiler::tile_scanned_columns(int64_t columns, int run) {
     if (!stage_scanned_columns()) share_scan(team, slots, 2 * in_flight_);
     return;
   }
+  t_.unroll = at_most(packs_, in_flight_);
+  if (!has_wide_accesses() && packs_ >= 4 * in_flight_) {
+    // Narrow accesses need a wide strip to move whole lines, and at least two threads down each column to hide latency.
+    t_.team = std::clamp(power_below(busy_threads() / 2 / columns), 2,
+                         std::min(power_below(packs_ / in_flight_), threads / kWarp));
+    t_.slots = std::max(kWarp, threads / (columns < device_.cores * threads ? 4 : 2));
+    return;
+  }
   // Where a thread for each column would leave the device idle, a team shares a narrow strip.
   t_.team =
       std::min({power_below(busy_threads() / columns), power_below(packs_ / in_flight_), 2 * threads / run, 2 * kWarp});
   t_.slots =
       t_.team > 1 ? std::max(run, threads / t_.team) : std::clamp(power_above(columns / device_.cores), kWarp, threads);
-  t_.unroll = at_most(packs_, in_flight_);
   t_.prefetches = t_.team > 1 && has_wide_accesses();
 }
 

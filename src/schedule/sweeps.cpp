@@ -49,7 +49,7 @@ void prepare_row(Lowering& l, const Sweep& sweep, Pack& row) {
   }
 }
 
-void load_batch(Lowering& l, const Sweep& sweep, std::span<Pack> packs) {
+void load_batch(Lowering& l, const Sweep& sweep, std::span<Pack> packs, bool with_weights) {
   const auto is_known = [&](TermId id) {
     return packs[0].values.contains(id) || (packs[0].row != nullptr && (l.level[id] & kReduced) == 0);
   };
@@ -57,9 +57,8 @@ void load_batch(Lowering& l, const Sweep& sweep, std::span<Pack> packs) {
   const bool has_kept_axes = !l.group.axes_where(false).empty();
   for (TermId id = 0; id < count(needed); ++id) {
     const Term& term = l.group.terms[id];
-    // A weight is the same in every row, so it is in cache and can wait until it is used.
     const bool is_weight = has_kept_axes && l.level[id] == kReduced;
-    if (!needed[id] || term.kind != Term::Kind::load || is_weight) continue;
+    if (!needed[id] || term.kind != Term::Kind::load || (is_weight && !with_weights)) continue;
     if (find_scan(l.group) && !lookups_in(term.index).empty()) continue;  // its address may wait for the scan
     for (Pack& pack : packs) l.value(id, pack);
   }

@@ -11,7 +11,8 @@ using Reductions = std::vector<Reduction>;
 /// Computes the terms that a sweep needs and that are the same throughout the row, ahead of its loops.
 void prepare_row(Lowering& l, const Sweep& sweep, Pack& row);
 /// Issues the loads of a whole batch before anything waits for one.
-void load_batch(Lowering& l, const Sweep& sweep, std::span<Pack> packs);
+/// A weight is the same in every row, so it is in the first cache and can wait until it is used, unless rows are long.
+void load_batch(Lowering& l, const Sweep& sweep, std::span<Pack> packs, bool with_weights = false);
 /// Does the sweep's stores for a batch, and adds its elements to `carried`, which may be empty.
 /// With `fold_lanes` the lanes belong to one row and the states are scalars.
 States run_batch(Lowering& l, const Sweep& sweep, std::span<Pack> packs, const States& carried, bool fold_lanes);

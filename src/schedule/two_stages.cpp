@@ -61,7 +61,7 @@ std::optional<std::vector<Group>> in_two_stages(const Group& group, std::vector<
       footprint(group, major_accesses(group, facts)[0], facts) > device.bytes_per_us * device.launch_us / 4;
   if (!is_worth_a_launch) return std::nullopt;
   const Phases phases = make_phases(group, true);
-  if (phases.sweeps.size() != 1 || phases.column_sums > 0 || !phases.sweeps[0].stores.empty()) return std::nullopt;
+  if (phases.sweeps.size() != 1 || phases.column_sums > 0) return std::nullopt;
   const std::vector<Reduction>& reductions = phases.sweeps[0].reductions;
   const auto splits = [](const Reduction& r) {
     return r.kind == Reduction::Kind::plain || r.kind == Reduction::Kind::moments;
@@ -70,7 +70,9 @@ std::optional<std::vector<Group>> in_two_stages(const Group& group, std::vector<
 
   Group first = group;
   first.axes.back().reduced = false;
-  first.stores.clear();
+  first.stores = map(phases.sweeps[0].stores, [&](int store) { return group.stores[store]; });
+  Group epilogue = group;
+  epilogue.stores = map(phases.row_stores, [&](int store) { return group.stores[store]; });
   const std::vector<int> columns = first.axes_where(false);
   const Size column = group.dense_position(columns);
   const Size depth = product(group.extents(first.axes_where(true)));
@@ -96,7 +98,7 @@ std::optional<std::vector<Group>> in_two_stages(const Group& group, std::vector<
     const TermId between = late.apply(ScalarOp::div, late.squared_deviation(partial), late.real(depth));
     replacements[reduction.results[1]] = late.reduce(ReduceOp::sum, late.apply(ScalarOp::add, within, between));
   }
-  copy_body(group, second.positions(), second, second_table, [&](Term&, TermId id) {
+  copy_body(epilogue, second.positions(), second, second_table, [&](Term&, TermId id) {
     return replacements.contains(id) ? std::optional(replacements[id]) : std::nullopt;
   });
   return std::vector{tidy_axes(without_unused_terms(first), facts), tidy_axes(without_unused_terms(second), facts)};
