@@ -17,6 +17,7 @@ constexpr int kMostStepsToNarrowing = 4;
 constexpr int kCheapToRepeat = 48;
 /// The same for a broadcast value, whose consumer may read little else.
 constexpr int kCheapToBroadcast = 6;
+/// The users of a masked value mostly read what the mask comes from anyway, so storing it must save clearly more.
 constexpr double kMaskedMargin = 1.25;
 constexpr int kRandomInstructions = 12;
 /// Instructions, summed over all elements, that take about as long as launching another kernel.
@@ -158,7 +159,6 @@ class Chooser {
     }
     // Storing costs a write and a read, or only the read if the value is written anyway.
     const double stored_bytes = elements(id) * bytes(graph_[id].type.dtype) * (demand.is_materialized ? 1 : 2);
-    // The users of a masked value mostly read what the mask comes from anyway, so there a tie is no reason to store.
     const bool is_masked = graph_[id].op == Op::apply && graph_[id].function == static_cast<int>(ScalarOp::select);
     return loaded_bytes >= stored_bytes * (is_masked ? kMaskedMargin : 1) || instructions > kCheapToRepeat;
   }

@@ -78,8 +78,8 @@ void Tiler::count_packs() {
 
 /// What a held row reserves and does not use is lost, so a kernel that runs for long is built for a narrow class.
 int64_t Tiler::longest(const Size& length) {
-  constexpr int64_t kLeastElementsEach =
-      62;  // of the busy threads; below this, the gain does not repay more compilations
+  // With fewer for each busy thread, the gain does not repay more compilations.
+  constexpr int64_t kLeastElementsEach = 62;
   const Size elements = product(group_.extents(first_integers(count(group_.axes))));
   const bool is_large = !length.is_constant() && !facts_.less(elements, kLeastElementsEach * busy_threads());
   return facts_.ceiling(length, is_large ? 2 : 0);

@@ -48,8 +48,8 @@ void Tiler::choose_staging() {
   // A symbolic length may be a power of two, whose rows all start in one bank. Wider teams meet fewer of them at once.
   const bool may_conflict = !group_.axes.back().extent.is_constant() && longest <= 8 * elements_each;
   const int team = power_above(divide_up(longest, may_conflict ? elements_each / 2 : elements_each));
-  const int slots =
-      std::max(kGranule / 2, device_.block_threads / (has_sums ? 1 : 2) / team);  // so that every tile starts aligned
+  const int least_slots = kGranule / 2;  // so that every tile starts aligned
+  const int slots = std::max(least_slots, device_.block_threads / (has_sums ? 1 : 2) / team);
   if (slots * team > device_.most_block_threads || row_bytes * slots > device_.shared_bytes / 3) return;
   t_.staged = std::move(staged);
   t_.lanes = {};
@@ -133,8 +133,8 @@ void Tiler::tile_held_rows(int64_t spread) {
 /// Long-lived blocks walk many rows, so that few partial column sums reach memory.
 void Tiler::keep_blocks_alive() {
   const bool is_window = t_.lanes.fit == Lanes::Fit::window;
-  const int elements =
-      t_.unroll * t_.lanes.count * (is_window ? 2 : 1);  // a window's masks take as many registers again
+  // A window's masks take as many registers again.
+  const int elements = t_.unroll * t_.lanes.count * (is_window ? 2 : 1);
   const bool is_light = elements <= kMostLooseElementsWithSums && (t_.unroll == 1 || !t_.staged.empty());
   t_.blocks_per_core = std::max(1, device_.core_threads / (is_light ? 2 : 4) / t_.threads());
   t_.shifts = is_window ? t_.lanes.count : 1;
