@@ -49,7 +49,7 @@ PATHS = {
     "grid_columns": ("columns.*several blocks", lambda x: (x.logsumexp(0), x.argmax(0)), F32, False, (5003, 20)),
     "odd_columns": (r"columns.* x 1 elements", lambda x: torch.var_mean(x, 0), BF16, False, (3001, 37)),
     "held_columns": ("columns.*registers", lambda x: x.softmax(0), F32, True, (4, 1024)),
-    "cluster_columns": ("columns.*cluster", lambda x: x.softmax(0), F32, False, (300, 128)),
+    "cluster_columns": ("columns.*cluster", lambda x: x - x.mean(0), F32, False, (300, 128)),
     "column_sums": ("with column sums", layer_norm, BF16, True, (333, 256), (256,)),
     "odd_column_sums": ("aligned windows.*column sums", layer_norm, BF16, True, (333, 101), (101,)),
     "short_column_sums": ("staged.*column sums", layer_norm, BF16, True, (1003, 13), (13,)),
