@@ -165,7 +165,8 @@ class CpuSkeleton {
 
   using Step = std::function<States(std::span<Pack>, const States&)>;
 
-  /// The loops over the reduced axes from `depth` on. The innermost has whole batches, and then a masked rest.
+  /// The loops over the reduced axes from `depth` on. The innermost has whole batches, single vectors and a masked
+  /// rest.
   States nest(const Reductions& reductions, const Pack& outer, int depth, const Step& step) {
     const int axis = reduced_[depth];
     const bool is_cut = depth == 0 && parts_ != 1;
@@ -198,11 +199,14 @@ class CpuSkeleton {
         return step(packs, carried);
       });
     };
-    const Size done = floor_div(length, batch) * batch;
-    const States whole = run(floor_div(length, batch), floor_div(limit, batch), 0, unroll_, false);
-    const Size rest = ceil_div(length - done, width);
-    const States tail = run(rest, rest.is_constant() ? rest : unroll_, done, 1, width > 1);
-    return merge_each(b_, reductions, {whole, tail});
+    const Size batches = floor_div(length, batch);
+    const Size vectors = floor_div(length, width);
+    const States whole = run(batches, floor_div(limit, batch), 0, unroll_, false);
+    // The hardware does not fetch ahead of masked loads, so a short row must have as few of them as can be.
+    const Size singles = vectors - batches * unroll_;
+    const States rest = run(singles, singles.is_constant() ? singles : unroll_, batches * batch, 1, false);
+    const States tail = run(ceil_div(length, width) - vectors, 1, vectors * width, 1, true);
+    return merge_each(b_, reductions, {whole, rest, tail});
   }
 
   States step(const Sweep& sweep, std::span<Pack> packs, const States& carried) {
