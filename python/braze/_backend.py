@@ -144,10 +144,14 @@ class Compiler:
         return run
 
 
-def make_compiler(options: Mapping[str, Any] | None, observer: Observer | None, measure: bool = False) -> Compiler:
+def observing_backend(
+    options: Mapping[str, Any] | None, observer: Observer | None, measure: bool = False
+) -> Callable[..., Any]:
+    """A backend that gives `observer`, if there is one, the report of each graph that it runs."""
     others = dict(options or {})
     check = bool(others.pop("check", False))
-    return Compiler(parse_options(others), observer, measure, check)
+    parsed = parse_options(others)
+    return lambda module, example_inputs: Compiler(parsed, observer, measure, check)(module, example_inputs)
 
 
 def compile_graph(
@@ -160,15 +164,8 @@ def compile_graph(
     """The entry point that `torch.compile(backend="braze")` finds."""
     if mode not in (None, "default"):
         raise ValueError(f"braze has no mode {mode!r}")
-    return make_compiler(options, None)(module, example_inputs)
-
-
-def observing_backend(
-    options: Mapping[str, Any] | None, observer: Observer, measure: bool = False
-) -> Callable[..., Any]:
-    """A backend that gives `observer` the report of each graph that it runs."""
-    make_compiler(options, observer)  # a bad option is refused now, and not from inside Dynamo
-    return lambda module, example_inputs: make_compiler(options, observer, measure)(module, example_inputs)
+    compiled: Callable[..., Any] = observing_backend(options, None)(module, example_inputs)
+    return compiled
 
 
 def run_observed(

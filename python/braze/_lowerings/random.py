@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from braze import _native as b
-from braze._lowerings.table import Call, Operand, aten, constant, lowers
+from braze._lowerings.table import FLOATS, Call, Operand, aten, constant, lowers
 from braze._native import DType, ScalarOp, Value
 from braze._sizes import UnsupportedError
 
@@ -71,7 +71,7 @@ def normal_like(call: Call, x: Value, mean: Operand = 0, std: Operand = 1, **_: 
 @lowers(aten.bernoulli.p, aten.bernoulli.Tensor)
 def bernoulli_like(call: Call, x: Value, p: Value | float = 0.5, **_: object) -> Value:
     if isinstance(p, Value):
-        require(p.dtype in (DType.f16, DType.bf16, DType.f32, DType.f64))
+        require(p.dtype in FLOATS)
         return draw(call, b.uniform, b.widen(p).dtype) < b.widen(p)
     require(0 <= constant(p) <= 1)
     return draw(call, b.bernoulli, p)
