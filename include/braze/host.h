@@ -60,6 +60,8 @@ class Host {
 
   /// Aligned to 16 bytes. On a GPU, memory that is released may be used again by later work on the stream.
   virtual Tensor allocate(const Layout& layout) = 0;
+  /// Says that tensors of so many bytes in all will follow, whose memory is best kept in one piece.
+  virtual void expect(int /*gpu*/, std::int64_t /*bytes*/) {}
   /// A view of the same memory that starts `offset` elements further on.
   virtual Tensor view(const Tensor& base, const Layout& layout, std::int64_t offset) = 0;
   /// Another reference to the same tensor.
@@ -71,8 +73,8 @@ class Host {
   virtual std::vector<Tensor> call(int function, std::span<const Tensor* const> operands, Integers integers,
                                    std::span<const Layout> expected) = 0;
   /// A call of the last two kinds only puts work on the stream, the same each time, and keeps no operand.
-  /// The last has one result, which it can write into a given tensor.
-  enum class CallKind : std::uint8_t { unknown, allocates, fills };
+  /// A product multiplies its last two operands as matrices, and can write its one result into a given tensor.
+  enum class CallKind : std::uint8_t { unknown, allocates, product };
   virtual CallKind kind_of(int /*function*/) const { return CallKind::unknown; }
   virtual void call_into(int function, std::span<const Tensor* const> operands, const Tensor& result);
   /// Differs whenever a setting does that decides what library calls put on the stream.

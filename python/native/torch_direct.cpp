@@ -82,7 +82,7 @@ int attend_on_cpu(Frame& f) {
 
 DirectCall::DirectCall(const std::string& op, bool is_gpu, const nb::list& arguments, bool is_random)
     : function_(dlsym(torch_abi().library, ((is_gpu ? "aoti_torch_cuda_" : "aoti_torch_cpu_") + op).c_str())),
-      kind_(op.ends_with("_out") ? Host::CallKind::fills : Host::CallKind::allocates) {
+      kind_(op.ends_with("_out") ? Host::CallKind::product : Host::CallKind::allocates) {
   static const std::map<std::string, int (*)(Frame&)> kInvokers{
       {"mm_out", multiply},
       {"bmm_out", multiply},

@@ -93,6 +93,16 @@ class TorchHost final : public Host {
         .tensor;
   }
 
+  /// The caching allocator keeps what is freed. If it has no such piece, the tensors may still fit one by one.
+  void expect(int gpu, std::int64_t bytes) override {
+    Aten made = nullptr;
+    const std::int64_t stride = 1;
+    if (abi_.empty_strided(1, &bytes, &stride, abi_.dtype_codes.at(static_cast<int>(DType::u8)), abi_.cuda, gpu,
+                           &made) == 0)
+      release_aten(made);
+    rethrow_python_error();
+  }
+
   Tensor view(const Tensor& base, const Layout& layout, std::int64_t offset) override {
     Aten made = nullptr;
     check(abi_.reinterpret(aten_of(base), std::ssize(layout.shape), layout.shape.data(), layout.strides.data(), offset,
@@ -151,7 +161,7 @@ class TorchHost final : public Host {
   }
 
   bool has_functions() const { return !functions_.empty(); }
-  std::int64_t library_settings() override { return functions_.empty() ? 0 : nb::cast<std::int64_t>(read_settings_()); }
+  std::int64_t library_settings() override { return convolves_ ? nb::cast<std::int64_t>(read_settings_()) : 0; }
   bool records_graphs() const override { return true; }
   std::shared_ptr<GraphPool> make_pool(int gpu) override { return make_torch_pool(gpu); }
 
@@ -235,6 +245,8 @@ class TorchHost final : public Host {
   const TorchAbi& abi_;
   std::vector<LibraryFunction> functions_;
   bool is_simulated_;
+  bool convolves_ = std::ranges::any_of(
+      functions_, [](const LibraryFunction& function) { return function.name.starts_with("aten.convolution"); });
   nb::object read_settings_ = nb::module_::import_("braze._direct").attr("library_settings");
 };
 

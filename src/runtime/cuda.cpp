@@ -224,22 +224,15 @@ void copy(int gpu, void* stream, void* target, const void* source, std::int64_t 
   call<"cuMemcpyDtoDAsync_v2">(target, source, static_cast<std::size_t>(size), stream);
 }
 
-Stopwatch::Stopwatch(int gpu, void* stream, const std::function<void()>& work) : gpu_(gpu) {
-  const auto now = [&] {
-    const Current current(gpu);
-    return record_event(stream, 0);
-  };
-  start_ = now();
+double microseconds_of(int gpu, void* stream, const std::function<void()>& work) {
+  const Current current(gpu);
+  const auto start = record_event(stream, 0);
   work();
-  end_ = now();
-}
-
-std::optional<double> Stopwatch::microseconds() const {
-  const Current current(gpu_);
+  const auto end = record_event(stream, 0);
   float milliseconds = 0;
-  const int status =
-      despite_captures([&] { return try_call<"cuEventElapsedTime">(&milliseconds, start_.get(), end_.get()); });
-  return status == 0 ? std::optional(milliseconds * 1e3) : std::nullopt;
+  call<"cuEventSynchronize">(end.get());
+  call<"cuEventElapsedTime">(&milliseconds, start.get(), end.get());
+  return milliseconds * 1e3;
 }
 
 void* allocate(int gpu, void* stream, std::int64_t size) {

@@ -30,17 +30,8 @@ void* stream_counters(int gpu, void* stream, std::int64_t size);
 void zero(int gpu, void* stream, void* data, std::int64_t size);
 void copy(int gpu, void* stream, void* target, const void* source, std::int64_t size);
 
-/// The time that the GPU spends on what `work` puts on the stream.
-class Stopwatch {
- public:
-  Stopwatch(int gpu, void* stream, const std::function<void()>& work);
-  /// Nothing while the GPU is still at it.
-  std::optional<double> microseconds() const;
-
- private:
-  int gpu_;
-  std::shared_ptr<void> start_, end_;
-};
+/// The time that the GPU spends on what `work` puts on the stream, which this waits for.
+double microseconds_of(int gpu, void* stream, const std::function<void()>& work);
 
 /// Memory in the order of the stream.
 void* allocate(int gpu, void* stream, std::int64_t size);

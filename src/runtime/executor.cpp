@@ -64,7 +64,7 @@ void Executor::perform(const Plan::Call& step) {
   for (const Plan::View& view : step.operands)
     operands.push_back(view.is_whole ? &slots_[view.slot] : &(views[operands.size()] = make_view(view)));
   counters.library_calls.fetch_add(1, std::memory_order_relaxed);
-  if (host.kind_of(step.function) == Host::CallKind::fills) {
+  if (host.kind_of(step.function) == Host::CallKind::product) {
     const int result = step.results.at(0);
     perform(Plan::Allocate{result});
     host.call_into(step.function, {operands.data(), operands.size()}, slots_[result]);

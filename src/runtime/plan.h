@@ -85,6 +85,13 @@ struct Plan {
   Range integer_outputs;
 };
 
+/// The slots that get their buffers in this step.
+inline std::span<const int> births(const Plan::Step& step) {
+  if (const auto* request = std::get_if<Plan::Allocate>(&step)) return {&request->slot, 1};
+  const auto* call = std::get_if<Plan::Call>(&step);
+  return call != nullptr ? std::span(call->results) : std::span<const int>();
+}
+
 /// A plan, with the values of its sizes for one set of inputs.
 struct SizedPlan {
   const Plan& plan;

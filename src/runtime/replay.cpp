@@ -4,6 +4,7 @@
 
 #include "base/containers.h"
 #include "base/counters.h"
+#include "runtime/reservation.h"
 
 namespace braze {
 namespace {
@@ -12,19 +13,11 @@ namespace {
 /// After this many new ones in a row, the buffers that differ are taken to move for good.
 constexpr int kMostTakes = 40;
 constexpr int kMostDoublings = 10;
-/// Fewer long steps than this cannot cost the host much, even a slow one.
-constexpr int kLeastLongSteps = 32;
 
 /// The CPU if the plan has no GPU.
 Place first_gpu(const Plan& plan) {
   const auto on_gpu = std::ranges::find_if(plan.slots, &Place::is_gpu, &Plan::View::place);
   return on_gpu != plan.slots.end() ? on_gpu->place : Place{};
-}
-
-int launches_in(const std::vector<Segment>& segments) {
-  int launches = 0;
-  for (const Segment& segment : segments) launches += segment.kernels + segment.calls;
-  return launches;
 }
 
 /// Guards every script and recording. Nobody waits for it, since its holder may be waiting for a lock of
@@ -39,49 +32,36 @@ int sightings_before_recording() { return 2 << std::min<std::int64_t>(counters.g
 
 }  // namespace
 
-Replayer::Replayer(const SizedPlan& sized) : sized_(sized), arena_(sized), gpu_(first_gpu(sized.plan)) {}
+Replayer::Replayer(const SizedPlan& sized)
+    : sized_(sized), arena_(sized), gpu_(first_gpu(sized.plan)), has_no_segments_(!gpu_.is_gpu()) {}
 
 std::shared_ptr<Replayer::Script> Replayer::script(const Host& host) {
-  if (has_no_segments_ || !has_run_.exchange(true) || !host.records_graphs()) return nullptr;
+  if (has_no_segments_ || !host.records_graphs()) return nullptr;
   const auto lock = try_to_lock();
   if (!lock) return nullptr;
-  if (const std::optional<bool> is_slow = pace_ ? pace_->is_host_slow() : std::nullopt) {
-    pace_.reset();
-    if (*is_slow) replays_long_steps_ = true, script_ = nullptr;
+  if (script_ == nullptr) {
+    moves_.resize(sized_.plan.slots.size());
+    const std::vector<Segment> segments = cut_into_segments(sized_, gpu_, host, moves_);
+    script_ = std::make_shared<Script>(Script{segments, std::vector<History>(segments.size())});
   }
-  if (script_ == nullptr) write_script(host);
-  wants_lap_ = pace_ && pace_->wants_laps();
-  has_no_segments_ = script_->segments.empty() && !pace_;
+  has_no_segments_ = script_->segments.empty();
   return has_no_segments_ ? nullptr : script_;
 }
 
-void Replayer::write_script(const Host& host) {
-  const auto cut = [&](bool with_long_steps) { return cut_into_segments(sized_, gpu_, host, moves_, with_long_steps); };
-  std::vector<Segment> segments;
-  if (gpu_.is_gpu()) {
-    const bool is_first = moves_.empty();
-    moves_.resize(sized_.plan.slots.size());
-    segments = cut(replays_long_steps_);
-    if (is_first && launches_in(cut(true)) >= launches_in(segments) + kLeastLongSteps) pace_.emplace();
-  }
-  script_ = std::make_shared<Script>(Script{segments, std::vector<History>(segments.size())});
-}
-
 Results Replayer::run(Host& host, std::span<Argument> inputs) {
-  const std::shared_ptr<Script> script = this->script(host);
+  const bool is_first = gpu_.is_gpu() && !has_run_.exchange(true);
+  const std::shared_ptr<Script> script = is_first ? nullptr : this->script(host);
   void* const stream = script != nullptr ? host.stream(gpu_.gpu) : nullptr;
   const auto stream_id = script != nullptr ? cuda::idle_stream_id(gpu_.gpu, stream) : std::nullopt;
-  const bool is_lap = stream_id && wants_lap_;
-  const bool replays = stream_id && !is_lap && !script->segments.empty();
-  Executor executor(sized_, replays ? nullptr : &arena_, host, inputs);
-  const auto run_plainly = [&] { executor.perform(0, count(sized_.plan.steps)); };
-  if (replays) {
+  Executor executor(sized_, stream_id ? nullptr : &arena_, host, inputs);
+  if (stream_id) {
     run_script(executor, *script, {stream, *stream_id, host.library_settings()});
-  } else if (is_lap) {
-    Pace::Lap lap = Pace::time(gpu_.gpu, stream, run_plainly);
-    if (const auto lock = try_to_lock(); lock && pace_) pace_->add(std::move(lap));
+  } else if (const std::optional<Reservation> room = is_first ? plan_reservation(sized_, gpu_) : std::nullopt) {
+    executor.perform(0, room->step);
+    host.expect(gpu_.gpu, room->bytes);
+    executor.perform(room->step, count(sized_.plan.steps));
   } else {
-    run_plainly();
+    executor.perform(0, count(sized_.plan.steps));
   }
   return executor.finish();
 }

@@ -4,7 +4,6 @@
 #include <map>
 #include <thread>
 
-#include "runtime/pace.h"
 #include "runtime/recording.h"
 
 namespace braze {
@@ -42,7 +41,6 @@ class Replayer {
   };
 
   std::shared_ptr<Script> script(const Host& host);
-  void write_script(const Host& host);
   void run_script(Executor& executor, Script& script, const Occasion& occasion);
   bool replay(Executor& executor, const Segment& segment, History& history, const Occasion& occasion);
   void note_moving_buffers(const Segment& segment, const Addresses& before, const Addresses& now);
@@ -50,10 +48,8 @@ class Replayer {
   const SizedPlan& sized_;
   const Arena arena_;
   const Place gpu_;
-  std::atomic<bool> has_run_, has_no_segments_, wants_lap_;
+  std::atomic<bool> has_run_, has_no_segments_;
   std::vector<bool> moves_;
-  std::optional<Pace> pace_;  // until it has said whether long steps are to be replayed too
-  bool replays_long_steps_ = false;
   std::shared_ptr<Script> script_;
 };
 

@@ -15,9 +15,9 @@ struct Segment {
   std::vector<int> released{};  // others' buffers that end within it
 };
 
-/// The stretches on `gpu` whose steps are so short that any host would hold them up, or `with_long_steps` any at all.
+/// The stretches on `gpu` whose steps are so short that any host would hold them up, or any at all if a slow one would.
 /// No library call within one touches a buffer that `moves` from call to call.
 std::vector<Segment> cut_into_segments(const SizedPlan& sized, Place gpu, const Host& host,
-                                       const std::vector<bool>& moves, bool with_long_steps);
+                                       const std::vector<bool>& moves);
 
 }  // namespace braze

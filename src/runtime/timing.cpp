@@ -23,9 +23,7 @@ double time_launch(Host& host, Place place, const std::function<void()>& launch,
       const auto queue = [&] {
         for (int i = 0; i < launches; ++i) launch();
       };
-      const cuda::Stopwatch stopwatch(place.gpu, host.stream(place.gpu), queue);
-      cuda::synchronize(place.gpu, host.stream(place.gpu));
-      return stopwatch.microseconds().value() / launches;
+      return cuda::microseconds_of(place.gpu, host.stream(place.gpu), queue) / launches;
     }
     const auto began = std::chrono::steady_clock::now();
     launch();

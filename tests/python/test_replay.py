@@ -1,15 +1,12 @@
 """CUDA graph replay must be invisible. Each test also checks that graphs were replayed."""
 
 import threading
-import time
 
 import braze
 import pytest
 import torch
 import torch.nn.functional as F
-from braze._backend import compile_graph
 from support import needs_gpu
-from torch.utils._python_dispatch import TorchDispatchMode
 
 pytestmark = needs_gpu
 
@@ -130,24 +127,17 @@ def test_cuda_convolutions_follow_a_change_of_cudnns_settings():
         torch.testing.assert_close(result, fn(x.double(), weight.double()).float(), atol=2e-5, rtol=0)
 
 
-def test_cuda_long_steps_are_replayed_if_the_host_is_slow():
+def test_cuda_long_steps_are_replayed_if_a_slow_host_could_not_keep_up(replays):
     def fn(x, weight):
         for _ in range(30):
             x = (x @ weight).tanh()
         return x
 
-    class Dawdling(TorchDispatchMode):
-        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-            time.sleep(1e-3)
-            return op(*args, **(kwargs or {}))
-
-    graphs = []
-    x, weight = randn(40000, 64), randn(64, 64) / 8
-    torch.compile(fn, backend=lambda *graph: graphs.append(compile_graph(*graph)) or graphs[0])(x, weight)
-    with Dawdling():
-        expected, _ = graphs[0](x, weight)[0], graphs[0](x, weight)
-    for _ in range(6):
-        assert torch.equal(graphs[0](x, weight)[0], expected)
+    run, x = compiled(fn, dynamic=False), randn(40000, 64)
+    for inputs, expected_replays in [((randn(4096, 4096), randn(4096, 4096) / 64), 0), ((x, randn(64, 64) / 8), 3)]:
+        results = [run(*inputs) for _ in range(5)]
+        assert torch.equal(results[0], results[-1])
+        assert replays() == expected_replays
 
 
 def test_cuda_threads_on_their_own_streams_may_synchronize_the_device():
