@@ -18,6 +18,7 @@ from braze._dtypes import CPU, DTYPES, FLOAT8, obstacle, place_of
 from braze._lowerings.table import LOWERINGS, Call, aten, prims
 from braze._native import DType, Size, Slot, Value
 from braze._sizes import Sizes, UnsupportedError
+from braze._twins import Twins
 
 OPAQUE: tuple[b.TensorType, list[Size]] = (b.TensorType(DType.opaque, [], CPU), [])
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -92,6 +93,7 @@ class Importer:
         self._updated: dict[Node, Value] = {}  # the input that a value ends up in
         self._lowered: set[Node] = set()
         self._stand_ins: dict[int, Value] = {}
+        self._twins = Twins(self._lowered)
 
     def add_inputs(self, placeholders: Sequence[Node], tangents: Sequence[Node] = ()) -> str:
         """Returns a letter for each, as `Runner` wants them. Tangents come too late to give a symbol its value."""
@@ -289,9 +291,10 @@ class Importer:
             raise UnsupportedError("it may reach outside its operand")
         return self._view_of(base, traced(node))
 
-    def _in_memory(self, node: Node) -> Value:
+    def _in_memory(self, node: Node, only_read: bool = False) -> Value:
         """The tensor as eager has it: with the same strides, and sharing memory with the same others."""
-        return self._view_of(self._bases[node], traced(node)) if node in self._bases else self._buffer(node)
+        base = self._twins.first(self._base(node)) if only_read else self._base(node)
+        return self._view_of(base, traced(node)) if node in self._bases else self._buffer(base)
 
     def _mutate(self, node: Node, shares_memory: bool) -> bool:
         if node.target != aten.copy_.default:
@@ -315,7 +318,7 @@ class Importer:
             self._updated[new_value] = target
         return True
 
-    def _with_slots(self, arguments: Any, tensors: list[Value], integers: list[Size]) -> Any:
+    def _with_slots(self, arguments: Any, tensors: list[Value], integers: list[Size], only_read: bool = False) -> Any:
         def slot(node: Node) -> Any:
             example = traced(node)
             if isinstance(example, torch.SymInt) and self.sizes.can_express(example):
@@ -324,7 +327,7 @@ class Importer:
             if node not in self._values:  # a symbolic number that only Python can compute
                 tensors.append(self._call(node, "it computes a Python number", [-1], [OPAQUE])[0])
             elif isinstance(self._values[node], Value):
-                tensors.append(self._in_memory(node))
+                tensors.append(self._in_memory(node, only_read))
             else:
                 return self._values[node]
             return Slot(False, len(tensors) - 1)
@@ -349,7 +352,8 @@ class Importer:
     def _call(self, node: Node, reason: str, picks: list[int], specs: list[Any]) -> list[Value]:
         tensors: list[Value] = []
         integers: list[Size] = []
-        args, kwargs = self._with_slots((node.args, node.kwargs), tensors, integers)
+        # Any other call might write to an operand, or return it.
+        args, kwargs = self._with_slots((node.args, node.kwargs), tensors, integers, node.target in DIRECT)
         is_open = {name: any(isinstance(leaf, Slot) for leaf in tree_leaves(value)) for name, value in kwargs.items()}
         is_typed = not integers and all(tensor.dtype != DType.opaque for tensor in tensors)
         is_typed &= node.target not in PRODUCTS or specs != [OPAQUE]

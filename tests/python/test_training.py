@@ -197,3 +197,23 @@ def test_each_side_of_a_graph_break_is_compiled(target):
         torch.testing.assert_close(with_gradients(compiled, [x]), with_gradients(fn, [x]))
     assert {"aten.sin", "aten._softmax", "aten.exp"} <= {op for kernel in report.kernels for op in kernel.ops}
     assert report.library_calls == []
+
+
+def test_products_share_and_save_one_conversion_of_their_input(target):
+    def fn(x, *weights):
+        with torch.autocast(target.device, torch.bfloat16):
+            return [x.sin() @ weight for weight in weights]
+
+    args = [target.randn(48, 32), *(target.randn(32, 16, dtype=torch.bfloat16, grad=True) for _ in range(3))]
+    assert saved_by(target.compile(fn), *args) == [(48, 32)]
+    torch.testing.assert_close(with_gradients(target.compile(fn), args), with_gradients(fn, args))
+
+
+def test_operands_that_only_look_alike_stay_apart(target):
+    def fn(x, weight):
+        signs = [x.copysign(zero) @ weight for zero in (0.0, -0.0)]
+        return *signs, *(torch.rand_like(x) @ weight for _ in range(2))
+
+    positive, negative, *draws = target.compile(fn)(target.randn(8, 8), target.randn(8, 8))
+    assert torch.equal(positive, -negative)
+    assert not torch.equal(*draws)
