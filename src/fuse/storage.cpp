@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/index.h"
 #include "base/scalar.h"
 #include "graph/primitives.h"
 
@@ -83,9 +84,17 @@ class Chooser {
   }
 
  private:
+  /// By the size class of each factor, so that the two sides of a reshape agree.
   double elements(NodeId id) {
     double total = 1;
-    for (const Size& extent : graph_[id].type.shape) total *= static_cast<double>(facts_.ceiling(extent));
+    for (const Size& extent : graph_[id].type.shape) {
+      Shape factors{extent};
+      if (extent.offset() == 0 && extent.monomials().size() == 1) {
+        factors = map(extent.monomials()[0].factors, [](const AtomPtr& atom) { return as_size(atom); });
+        factors.emplace_back(extent.monomials()[0].coefficient);
+      }
+      for (const Size& factor : factors) total *= static_cast<double>(facts_.ceiling(factor));
+    }
     return total;
   }
 

@@ -92,6 +92,12 @@ def test_a_cut_gives_its_reason(fn, reason):
     assert any(reason in cut.reason for cut in report.cuts) if reason else len(report.kernels) == 2
 
 
+def test_a_reshape_of_symbolic_sizes_stores_nothing():
+    x, weight = torch.randn(64, 67, 67, 8).permute(0, 3, 1, 2), torch.randn(8)
+    report = Target("cpu").check(lambda x, w: F.group_norm(x.contiguous(), 4, w, w.flip(0)), x, weight, dynamic=True)
+    assert [kernel.bytes >= 2 * x.nbytes for kernel in report.kernels].count(True) == 1
+
+
 def saved_bytes(fn, *args):
     saved = []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
