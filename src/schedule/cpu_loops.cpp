@@ -85,7 +85,7 @@ class CpuSkeleton {
   }
 
   /// Pack number `index` of a batch asks for what lies `distance` further along an axis, if it starts a cache line.
-  void prefetch(Pack pack, int axis, std::int64_t distance, int index) {
+  void prefetch(Pack pack, int axis, const Size& distance, int index) {
     pack.at[axis] = pack.at[axis] + distance;
     for (const Access& access : major_) {
       if (access.is_store || !lookups_in(access.address).empty() || !depends_on(access.address, axis)) continue;
@@ -123,11 +123,11 @@ class CpuSkeleton {
   /// sweep, which has its data at hand, leaves time to fetch the next row.
   void prefetch_along_rows(const Sweep& sweep, std::span<Pack> packs) {
     const std::int64_t run_bytes = l_.facts.ceiling(group_.axes.back().extent) * bytes(major_[0].dtype);
-    const auto ask = [&](int axis, std::int64_t bytes_each) {
-      for (int i = 0; i < count(packs); ++i) prefetch(packs[i], axis, divide_up(kPrefetchedBytes, bytes_each), i);
+    const auto ask = [&](int axis, const Size& bytes_each) {
+      for (int i = 0; i < count(packs); ++i) prefetch(packs[i], axis, ceil_div(kPrefetchedBytes, bytes_each), i);
     };
     if (phases_.sweeps.size() > 1 && !kept_.empty() && t_.block_bytes <= l_.device.cache_bytes) {
-      if (&sweep == &phases_.sweeps[1]) ask(kept_.back(), t_.block_bytes);
+      if (&sweep == &phases_.sweeps[1]) ask(kept_.back(), product(group_.extents(reduced_)) * t_.point_bytes);
     } else if (reduced_.size() > 1 && run_bytes < 4 * kPrefetchedBytes && &sweep == phases_.sweeps.data()) {
       ask(reduced_[reduced_.size() - 2], run_bytes);
     }

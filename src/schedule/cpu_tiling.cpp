@@ -28,6 +28,7 @@ constexpr int64_t kMostStripRows = 512;
 /// Instructions from which a term is sooner read from the stack than computed again.
 constexpr int kLeastHeldCost = 4;
 constexpr int64_t kMostHeldBytes = 256 << 10;
+constexpr int64_t kLeastHeldElements = 512;
 
 class CpuTiler {
  public:
@@ -40,7 +41,7 @@ class CpuTiler {
         major_(major_accesses(group, facts)),
         native_(native_lanes(group, device)),
         scans_(group.has(Term::Kind::scan)) {
-    for (const Access& access : major_) point_bytes_ += bytes(access.dtype);
+    for (const Access& access : major_) t_.point_bytes += bytes(access.dtype);
   }
 
   CpuTiling choose() {
@@ -60,7 +61,7 @@ class CpuTiler {
  private:
   int64_t most(const std::vector<int>& axes) { return facts_.ceiling(product(group_.extents(axes))); }
   bool sweeps_once() const { return t_.phases.sweeps.size() == 1 && t_.phases.column_sums == 0 && !scans_; }
-  int64_t step_bytes() const { return point_bytes_ * (t_.along_rows ? 1 : t_.lanes * t_.strip); }
+  int64_t step_bytes() const { return t_.point_bytes * (t_.along_rows ? 1 : t_.lanes * t_.strip); }
 
   bool has_short_rows() {
     if (kept_.empty() || t_.phases.column_sums > 0) return false;
@@ -147,7 +148,9 @@ class CpuTiler {
           held_bytes += size;
       }
     }
-    t_.held_elements = elements;
+    // All short size classes get the same room, and so share their kernel.
+    t_.held_elements =
+        group_.axes[reduced_[0]].extent.is_constant() ? elements : std::max(elements, kLeastHeldElements);
   }
 
   /// Cuts the outermost reduced axis into parts of about one task.
@@ -179,7 +182,6 @@ class CpuTiler {
   const std::vector<Access> major_;
   const int native_;
   const bool scans_;
-  int64_t point_bytes_ = 0;
   CpuTiling t_;
 };
 

@@ -19,6 +19,7 @@ struct CpuTiling {
   std::int64_t held_elements = 0;
   std::int64_t part_length = 0;  // of the outermost reduced axis
   Size parts = 1;
+  std::int64_t point_bytes = 0;  // that the large accesses move for each element
   std::int64_t block_bytes = 1;
   bool reads_again = false;  // a later sweep finds its data gone from the cache
   bool is_feasible = true;
