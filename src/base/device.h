@@ -11,6 +11,9 @@ namespace braze {
 inline constexpr int kWarp = 32;
 /// The widest access of a GPU thread, and the alignment of every buffer that braze allocates.
 inline constexpr int kGranule = 16;
+/// Of a GPU's caches.
+inline constexpr int kLineBytes = 128;
+inline constexpr int kSectorBytes = 32;
 
 /// Everything that schedules and the emitter may know about a processor.
 struct Device {

@@ -34,6 +34,18 @@ bool has_heavy_weights(const Group& group, const Lanes& lanes) {
   return weight_bytes > (lanes.fit == Lanes::Fit::flat ? 0 : kPacksSharingWeights * kGranule);
 }
 
+/// The extent of the first axis, if a load takes short runs from its planes in turn. Neighbouring blocks then work on
+/// different planes, and find in the cache what the others left of each line.
+Size interleaved_planes(const Group& group, Facts& facts) {
+  constexpr int kMostPlanes = 64;
+  if (group.axes.size() < 3) return 1;
+  const Size& run = group.axes.back().extent;
+  const bool is_interleaved = std::ranges::any_of(major_accesses(group, facts), [&](const Access& access) {
+    return stride_of(access.address, 0) == run && facts.less(run * bytes(access.dtype), kLineBytes);
+  });
+  return is_interleaved && !facts.less(kMostPlanes, group.axes[0].extent) ? group.axes[0].extent : 1;
+}
+
 Launch flat(Lowering& l) {
   const Lanes lanes = choose_lanes(l.group, l.facts, true);
   const Walk walk(l.group, l.group.axes_where(false), lanes);
@@ -55,8 +67,14 @@ Launch flat(Lowering& l) {
       apart = period * std::max<std::int64_t>(1, threads / l.facts.ceiling(period));
   }
   const Size strips = ceil_div(walk.packs(), apart * unroll);
-  const Size blocks = ceil_div(strips * apart, threads);
-  const Size number = l.block(blocks) * threads + l.thread();
+  const Size planes = interleaved_planes(l.group, l.facts);
+  const Size per_plane = ceil_div(ceil_div(strips * apart, threads), planes);
+  const Size blocks = per_plane * planes;
+  const Size block = l.block(blocks);
+  const Size number =
+      (planes == 1 ? block : l.bind(l.emit(mod(block, planes) * per_plane + floor_div(block, planes)), blocks)) *
+          threads +
+      l.thread();
   const Size strip = floor_div(number, apart);
   const Size first = l.bind(l.emit(strip), bounds(strip).value().high + 1) * unroll * apart +
                      l.bind(l.emit(mod(number, apart)), apart);
@@ -131,10 +149,12 @@ class Transposer {
 
   std::map<int, int> choose_sides() const {
     const auto is_narrow = [](const Access& access) { return bytes(access.dtype) <= 4; };
-    const bool is_light = accesses(group_).size() <= 3 && std::ranges::all_of(accesses(group_), is_narrow) &&
-                          choose_lanes(group_, l_.facts, false).count > 1;
+    const int lanes = choose_lanes(group_, l_.facts, false).count;
+    const bool is_light = accesses(group_).size() <= 3 && std::ranges::all_of(accesses(group_), is_narrow) && lanes > 1;
     const int area = l_.device.block_threads * (is_light ? 2 : 1) * kTileElementsEach;
-    const int side = power_above(static_cast<std::int64_t>(std::sqrt(area)));
+    // A misaligned run of stores leaves half-written sectors at its ends, so it pays to have few and long ones.
+    const bool is_misaligned = lanes * bytes(major_accesses(group_, l_.facts)[0].dtype) < kGranule;
+    const int side = power_above(static_cast<std::int64_t>(std::sqrt(is_misaligned ? 2 * area : area)));
     const int other_most = power_above(l_.facts.ceiling(group_.axes[other_].extent));
     const int inner =
         std::min(power_above(l_.facts.ceiling(group_.axes[inner_].extent)), std::max(side, area / other_most));

@@ -36,8 +36,9 @@ class ReductionSkeleton {
   /// Long-lived blocks move through memory side by side; any other has consecutive rows.
   Size row_number(const Size& round) const {
     if (phases_.column_sums == 0) return (team_.tile * t_.row_rounds + round) * t_.slots + team_.slot;
-    const Size set = round * floor_div(t_.tiles, t_.shifts) + floor_div(team_.tile, t_.shifts);
-    return (set * t_.slots + team_.slot) * t_.shifts + mod(team_.tile, t_.shifts);
+    const int shifts = t_.lanes.shifts();  // a block keeps to one, so that its lanes keep their columns
+    const Size set = round * floor_div(t_.tiles, shifts) + floor_div(team_.tile, shifts);
+    return (set * t_.slots + team_.slot) * shifts + mod(team_.tile, shifts);
   }
 
   Pack row_at(const Size& round) const {
@@ -49,9 +50,14 @@ class ReductionSkeleton {
   Staging::Run staged_run(const Size& round) const {
     const Size width = group_.axes.back().extent;
     if (!t_.along_rows) {
-      const Size first = team_.part * t_.team * t_.unroll;
-      return {(team_.tile * within_row_.packs() + first) * width, width * t_.team * t_.unroll,
-              (within_row_.packs() - first) * width};
+      const Size height = within_row_.packs();
+      if (t_.looks_back) {
+        const Size first = team_.part * t_.team * t_.unroll;
+        return {(team_.tile * height + first) * width, width * t_.team * t_.unroll, (height - first) * width};
+      }
+      const Size elements = t_.slots / t_.neighbouring_slots() * height * width;
+      return {team_.tile * elements, elements,
+              product(group_.extents(first_integers(count(group_.axes)))) - team_.tile * elements};
     }
     const Size first = row_number(round) - team_.slot;
     return {first * width, width * t_.slots * (phases_.column_sums > 0 ? 1 : t_.row_rounds),
@@ -95,7 +101,8 @@ class ReductionSkeleton {
     let_leader_store(row, {-team_.member, -team_.part});
   }
 
-  /// Narrow packs cannot afford a test each, so their whole rounds get a loop of their own.
+  /// Narrow packs, and columns that track positions, cannot afford a test each, so their whole rounds get a loop of
+  /// their own.
   States run_rounds(const Sweep& sweep, Pack& row) {
     const auto run = [&](const Size& first, const Size& how_many, const Size& limit, bool is_whole) {
       if (how_many == 0) return States{};
@@ -107,7 +114,10 @@ class ReductionSkeleton {
                           return run_round(sweep, row, first + next, carried, is_whole);
                         });
     };
-    if (t_.hold == Hold::registers || t_.lanes.count > 1) return run(0, rounds(), rounds(), false);
+    const bool cannot_test =
+        t_.lanes.count == 1 ||
+        (!t_.along_rows && std::ranges::count(sweep.reductions, Reduction::Kind::position, &Reduction::kind) > 0);
+    if (t_.hold == Hold::registers || !cannot_test) return run(0, rounds(), rounds(), false);
     const Size whole = floor_div(within_row_.packs(), t_.parts() * t_.team * t_.unroll);
     const States most = run(0, whole, whole, true);
     const Size rest = rounds() - whole;
@@ -240,7 +250,7 @@ class ReductionSkeleton {
     }
     sums = team_.combine_slots(reductions, sums);
     Pack anywhere = origin_of(group_);
-    anywhere.at[0] = mod(team_.tile, t_.shifts);  // a row whose window is that of all the block's rows
+    anywhere.at[0] = mod(team_.tile, t_.lanes.shifts());  // a row whose window is that of all the block's rows
     const std::vector<Pack> packs = batch(anywhere, 0);
     const std::vector<int> reduced = group_.axes_where(true);
     const Shape extents = group_.extents(reduced);

@@ -39,13 +39,20 @@ Team::Team(Lowering& l, const GpuTiling& tiling) : l_(l), b_(l.b), t_(tiling) {
   };
   thread = l.thread();
   if (t_.along_rows) std::tie(slot, member) = split(thread, t_.slots, t_.team);
-  else std::tie(member, slot) = split(thread, t_.team, t_.slots);
+  else std::tie(member, slot) = row_and_column(t_.slots, t_.neighbouring_slots());
   const Size blocks = t_.tiles * t_.parts();
   // Blocks start in no fixed order, so those that wait for their predecessors number themselves as they start.
   if (t_.looks_back) l.await_predecessor();
   const Size block = t_.looks_back ? l.bind(l.take_ticket(0, 1, blocks, false), blocks) : l.block(blocks);
   if (t_.splits == 1) std::tie(tile, part) = split(block, t_.tiles, t_.cluster);
   else std::tie(part, tile) = split(block, t_.splits, t_.tiles);
+}
+
+std::pair<Size, Size> Team::row_and_column(int width, int run) const {
+  const int depth = t_.threads() / width;
+  const Size strip = floor_div(thread, run * depth);
+  return {l_.bind(l_.emit(floor_div(thread, run) - strip * depth), depth),
+          l_.bind(l_.emit(strip * run + mod(thread, run)), width)};
 }
 
 void Team::await_cluster() {
@@ -83,16 +90,17 @@ Spread Team::butterfly(int nearest, int farthest, bool repeats) {
 
 States Team::combine(const Reductions& reductions, const States& states, const Size& round) {
   if (reductions.empty()) return states;
-  return t_.along_rows ? combine_along_rows(reductions, states, round)
-                       : combine_side_by_side(reductions, states, t_.slots, t_.lanes.count, t_.cluster);
+  return t_.along_rows
+             ? combine_along_rows(reductions, states, round)
+             : combine_side_by_side(reductions, states, t_.slots, t_.neighbouring_slots(), t_.lanes.count, t_.cluster);
 }
 
 States Team::combine_slots(const Reductions& reductions, const States& states) {
-  return combine_side_by_side(reductions, states, t_.team, t_.lanes.count, 1);
+  return combine_side_by_side(reductions, states, t_.team, t_.team, t_.lanes.count, 1);
 }
 
 States Team::combine_columns(const Reductions& reductions, const States& states, int width) {
-  return combine_side_by_side(reductions, states, width, 1, 1);
+  return combine_side_by_side(reductions, states, width, width, 1, 1);
 }
 
 /// Lanes, then warps and blocks at once: each warp hands its result to every block of the cluster.
@@ -115,17 +123,21 @@ States Team::combine_along_rows(const Reductions& reductions, States states, con
 }
 
 /// The block is rows of `width` threads. Each column of lanes gets one thread to merge it.
-States Team::combine_side_by_side(const Reductions& reductions, States states, int width, int lanes, int cluster) {
+States Team::combine_side_by_side(const Reductions& reductions, States states, int width, int run, int lanes,
+                                  int cluster) {
   const int threads = t_.threads();
   int depth = threads / width;
-  const Size own_columns = mod(thread, width) * lanes + lane_of(lanes);
-  Size row = floor_div(thread, width);
+  auto [row, own_columns] = row_and_column(width, run);
+  own_columns = own_columns * lanes + lane_of(lanes);
   std::vector<Size> speaks;
-  if (depth > kMostSerialParts && kWarp % width == 0 && threads % kWarp == 0) {
-    states = merge_each(b_, reductions, {states}, butterfly(width, kWarp / 2));
-    depth = threads / kWarp;
-    row = floor_div(thread, kWarp);
-    speaks = {width - 1 - mod(thread, kWarp)};
+  const bool fills_warps = kWarp % run == 0 && threads % kWarp == 0;
+  if (fills_warps && cluster == 1 && depth > 1 && kWarp % (run * depth) == 0)
+    return merge_each(b_, reductions, {states}, butterfly(run, run * depth / 2));
+  if (fills_warps && (depth > kMostSerialParts || run < width) && run * depth % kWarp == 0) {
+    states = merge_each(b_, reductions, {states}, butterfly(run, kWarp / 2));
+    depth = run * depth / kWarp;
+    row = mod(floor_div(thread, kWarp), depth);
+    speaks = {run - 1 - mod(thread, kWarp)};
   }
   if (depth * cluster == 1) return states;
 

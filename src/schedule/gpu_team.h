@@ -30,7 +30,9 @@ class Team {
   /// Combines threads whose numbers differ in these bits. With `repeats`, the rest of the warp holds copies.
   Spread butterfly(int nearest, int farthest, bool repeats = false);
   States combine_along_rows(const Reductions& reductions, States states, const Size& round);
-  States combine_side_by_side(const Reductions& reductions, States states, int width, int lanes, int cluster);
+  States combine_side_by_side(const Reductions& reductions, States states, int width, int run, int lanes, int cluster);
+  /// This thread's place in a block that is `width` columns wide, and is filled `run` columns at a time, downwards.
+  std::pair<Size, Size> row_and_column(int width, int run) const;
   Reg from_thread(Reg value, const Size& source);
   /// The inclusive scan within each run of `width` threads.
   Reg scan_warp(const Term& term, Reg value, int width);

@@ -37,7 +37,7 @@ GpuTiling Tiler::choose() {
   t_.lanes = choose_lanes(group_, facts_, t_.along_rows && (phases_.column_sums == 0 || rows_keep_their_shift()));
   if (t_.along_rows) tile_rows();
   else tile_columns();
-  t_.tiles = count_tiles();
+  t_.tiles = ceil_div(kept_packs_, t_.row_rounds * t_.slots);
   if (phases_.column_sums > 0) keep_blocks_alive();
   if (sweeps_once() && t_.staged.empty()) split_over_grid();
   return t_;
@@ -57,11 +57,6 @@ std::vector<Access> Tiler::dense_accesses() const {
            (!access.is_store && !group_.terms[access.id].guards.empty());
   });
   return dense;
-}
-
-Size Tiler::count_tiles() const {
-  const bool takes_whole_width = !t_.along_rows && !t_.staged.empty() && kept_.size() == 1;
-  return takes_whole_width ? 1 : ceil_div(kept_packs_, t_.row_rounds * t_.slots);
 }
 
 void Tiler::count_packs() {
@@ -121,7 +116,10 @@ bool Tiler::fits_shared(int side_by_side, int most_cluster) {
   const bool is_large = is_alone || (t_.blocks_per_core == 2 && t_.along_rows) || t_.lanes.count == 1;
   t_.team = std::max(1, device_.block_threads * (is_large ? 2 : 1) / side_by_side);
   int unroll = packs_in_flight(group_, t_.lanes.count, facts_);
-  if (is_large && !is_alone) unroll = std::max(1, unroll / 2);
+  const bool never_stores =
+      std::ranges::all_of(phases_.sweeps, [](const Sweep& sweep) { return sweep.stores.empty(); });
+  if (never_stores && row_packs_.is_constant()) unroll *= 2;  // no other block's stores keep memory busy meanwhile
+  else if (is_large && !is_alone) unroll = std::max(1, unroll / 2);
   else if ((is_alone && !shifts_weights()) || !t_.along_rows) unroll *= 2;
   t_.prefetches = !is_alone && held_pack_bytes() >= kGranule;
 
@@ -148,7 +146,7 @@ void Tiler::split_over_grid() {
   int64_t threads = busy_threads();
   if (!has_wide_accesses() && t_.slots <= kWarp && (t_.along_rows || !only_reads())) threads *= 2;
   // The states of wide packs of columns take so many registers that more threads would have to wait their turn.
-  if (has_wide_accesses() && only_reads() && !t_.along_rows) threads = threads * 3 / 4;
+  if (has_wide_accesses() && only_reads() && !t_.along_rows && !has_light_columns()) threads = threads * 3 / 4;
   Size splits = floor_div(threads / t_.threads(), t_.tiles);
   // A kernel that only reads needs no more than one block on each multiprocessor, and fewer parts combine sooner.
   if (has_wide_accesses() && only_reads() && (t_.tiles.is_constant() || !t_.along_rows) && divides_device(t_.tiles))

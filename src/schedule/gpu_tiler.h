@@ -18,6 +18,7 @@ class Tiler {
   // gpu_tiler_rows.cpp
   void choose_staging();
   void spare_idle_threads();
+  bool tile_crossed_rows();
   void tile_rows();
   void tile_streamed_rows(std::int64_t spread);
   void tile_held_rows(std::int64_t spread);
@@ -28,19 +29,26 @@ class Tiler {
   // gpu_tiler_columns.cpp
   void narrow_until_states_fit();
   void tile_columns();
+  void limit_column_registers();
   void tile_streamed_columns(std::int64_t columns);
   void tile_held_columns(std::int64_t columns, int run);
+
+  // gpu_tiler_ribbons.cpp
+  bool has_many_matrices() const;
+  std::optional<int> width_below(int limit);
+  void share_ribbon(int width, std::int64_t wanted_team, int threads);
+  bool tile_streamed_ribbons(std::int64_t columns);
+  bool tile_held_ribbons();
 
   // gpu_tiler_scans.cpp
   void share_scan(int team, int slots, int unroll);
   void tile_scanned_rows(std::int64_t spread);
   void tile_scanned_columns(std::int64_t columns, int run);
-  bool stage_scanned_columns();
+  bool stage_scanned_columns(bool are_few);
 
   // gpu_tiler.cpp
   bool rows_keep_their_shift() const;
   std::vector<Access> dense_accesses() const;
-  Size count_tiles() const;
   void count_packs();
   std::int64_t longest(const Size& length);
   bool fits_registers(int most_team);
@@ -64,6 +72,14 @@ class Tiler {
   int access_bytes() const { return bytes(major_[0].dtype) * t_.lanes.count; }
   bool has_wide_accesses() const { return access_bytes() >= kGranule / 2; }
   bool only_reads() const { return phases_.sweeps[0].stores.empty(); }
+  bool is_light() const {
+    constexpr int kMostLightTerms = 48;
+    return count(group_.terms) <= kMostLightTerms && std::ranges::count(group_.terms, DType::f64, &Term::dtype) == 0;
+  }
+  /// Wide packs of columns whose states take few registers.
+  bool has_light_columns() const {
+    return only_reads() && access_bytes() == kGranule && t_.lanes.count <= 4 && is_light();
+  }
   bool shifts_weights() const { return t_.lanes.fit == Lanes::Fit::window && accesses(group_).size() > major_.size(); }
   bool sweeps_once() const { return phases_.sweeps.size() == 1 && phases_.column_sums == 0 && !scans_; }
 

@@ -30,9 +30,9 @@ void Tiler::tile_columns() {
   const int run = std::clamp(2 * kLeastRunBytes / access_bytes(), 1,
                              std::min(kWarp, power_above(columns)));  // the narrowest good strip
   t_.unroll = at_most(packs_, in_flight_);
-  if (scans_) {
-    tile_scanned_columns(columns, run);
-  } else if (!sweeps_once()) {
+  if (scans_) return tile_scanned_columns(columns, run);
+  if (sweeps_once() ? tile_streamed_ribbons(columns) : tile_held_ribbons()) return;
+  if (!sweeps_once()) {
     tile_held_columns(columns, run);
   } else if (packs_ * run <= kMostStripPacks * threads && packs_ >= 4 * in_flight_ &&
              columns < 4 * device_.cores * run) {
@@ -42,6 +42,11 @@ void Tiler::tile_columns() {
   } else {
     tile_streamed_columns(columns);
   }
+}
+
+/// Left alone, the assembler takes a light kernel's loads one after the other, or else too many registers for them.
+void Tiler::limit_column_registers() {
+  if (sweeps_once() && has_light_columns()) t_.blocks_per_core = device_.core_threads / 2 / t_.threads();
 }
 
 void Tiler::tile_streamed_columns(int64_t columns) {
@@ -62,6 +67,7 @@ void Tiler::tile_streamed_columns(int64_t columns) {
   t_.team = std::min(threads / t_.slots, power_above(useful_team));
   if (columns > t_.slots) t_.slots = std::max(t_.slots, threads / t_.team);
   t_.unroll = at_most(packs_, std::max(in_flight_, kLeastStreamedUnroll));
+  limit_column_registers();
 }
 
 void Tiler::tile_held_columns(int64_t columns, int run) {
@@ -73,9 +79,10 @@ void Tiler::tile_held_columns(int64_t columns, int run) {
   if (!fits_registers(threads / t_.slots)) {
     if (roomy < run && run * access_bytes() > kLeastRunBytes) t_.slots /= 2;
     // Two kernels that each fill the device beat a lone block on each multiprocessor, and narrow accesses in a cluster
-    // or a narrow strip.
+    // or a narrow strip, unless the second would have new column values to fetch for each of many matrices.
     t_.is_feasible = fits_shared(t_.slots, has_wide_accesses() ? portable_cluster() : 1) && t_.blocks_per_core > 1 &&
-                     (access_bytes() >= kGranule || t_.slots * access_bytes() > kLeastRunBytes);
+                     (access_bytes() >= kGranule || t_.slots * access_bytes() > kLeastRunBytes ||
+                      (kept_.size() > 1 && !has_wide_accesses()));
   }
   t_.slots = std::max(t_.slots, threads / t_.team);
 }

@@ -1,5 +1,6 @@
 // Tilings whose lanes and neighbouring threads run along the reduced axis.
 #include "schedule/gpu_tiler.h"
+#include "schedule/skeletons.h"
 
 namespace braze {
 namespace {
@@ -17,6 +18,9 @@ constexpr int kLongRowPacksEach = 32;
 constexpr int kLargePacksEach = 16;
 /// What a staged block should move for each thread of an ordinary block.
 constexpr int kStagedBytesEach = 32;
+/// Where loads cross, one wants a warp to take few rows and the other many.
+constexpr int kCrossedTeam = 8;
+constexpr int kLeastCrossedUnroll = 4;
 
 }  // namespace
 
@@ -62,7 +66,20 @@ void Tiler::choose_staging() {
   t_.staged_elements = longest * slots * rounds;
 }
 
+/// Where another large load runs across the rows, a warp takes short pieces of many rows, and so few lines of either.
+bool Tiler::tile_crossed_rows() {
+  const auto crosses = [&](const Access& access) { return transposed_axis(group_, access, facts_) == kept_.back(); };
+  if (kept_.empty() || !sweeps_once() || std::ranges::none_of(major_, crosses)) return false;
+  if (t_.lanes.fit == Lanes::Fit::window) t_.lanes = {};
+  count_packs();
+  t_.team = power_below(at_most(packs_ / 2, kCrossedTeam));
+  t_.slots = device_.block_threads / t_.team;
+  t_.unroll = at_most(divide_up(packs_, t_.team), std::max(in_flight_, kLeastCrossedUnroll));
+  return true;
+}
+
 void Tiler::tile_rows() {
+  if (tile_crossed_rows()) return;
   choose_staging();
   count_packs();
   if (t_.staged.empty()) {
@@ -135,22 +152,21 @@ void Tiler::keep_blocks_alive() {
   const bool is_window = t_.lanes.fit == Lanes::Fit::window;
   // A window's masks take as many registers again.
   const int elements = t_.unroll * t_.lanes.count * (is_window ? 2 : 1);
-  const bool is_light = elements <= kMostLooseElementsWithSums && (t_.unroll == 1 || !t_.staged.empty());
-  t_.blocks_per_core = std::max(1, device_.core_threads / (is_light ? 2 : 4) / t_.threads());
-  t_.shifts = is_window ? t_.lanes.count : 1;
+  const bool has_few = elements <= kMostLooseElementsWithSums && (t_.unroll == 1 || !t_.staged.empty());
+  t_.blocks_per_core = std::max(1, device_.core_threads / (has_few ? 2 : 4) / t_.threads());
+  const int shifts = t_.lanes.shifts();
   const int resident = device_.cores * t_.blocks_per_core / t_.cluster;
-  t_.tiles = t_.shifts * min(ceil_div(t_.tiles, t_.shifts), std::max(1, resident / t_.shifts));
+  t_.tiles = shifts * min(ceil_div(t_.tiles, shifts), std::max(1, resident / shifts));
   t_.row_rounds = ceil_div(kept_packs_, t_.tiles * t_.slots);
 }
 
 /// Left alone, the assembler spends registers that would have bought another block.
 void Tiler::limit_registers() {
-  constexpr int kMostLightTerms = 48;
   constexpr int kWorkingRegisters = 28;
   constexpr int kShiftingRegisters = 14;
   constexpr int kRegistersAtFullOccupancy = 32;
   constexpr int kMostBlocks = 16;
-  if (count(group_.terms) > kMostLightTerms || std::ranges::count(group_.terms, DType::f64, &Term::dtype) > 0) return;
+  if (!is_light()) return;
   const int needed =
       kWorkingRegisters + (shifts_weights() ? kShiftingRegisters : 0) + t_.unroll * held_pack_bytes() / 4;
   const auto allocated = static_cast<int>(divide_up(needed, 8) * 8);

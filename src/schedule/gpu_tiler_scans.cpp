@@ -11,6 +11,8 @@ constexpr int kLeastSharedRowPacks = 16;
 constexpr int kLeastSharedColumnPacks = 8;
 /// A wider tensor leaves too few threads for each of its columns.
 constexpr int kMostStagedColumns = 128;
+/// Elements for each thread, which share the cost of passing its total on.
+constexpr int kLeastStagedEach = 8;
 
 }  // namespace
 
@@ -40,11 +42,12 @@ void Tiler::tile_scanned_rows(int64_t spread) {
 
 void Tiler::tile_scanned_columns(int64_t columns, int run) {
   const int threads = device_.block_threads;
-  if (columns < 2 * device_.cores * run && facts_.less(kLeastSharedColumnPacks * threads, row_packs_)) {
+  const bool are_few = columns < 2 * device_.cores * run && facts_.less(kLeastSharedColumnPacks * threads, row_packs_);
+  if ((are_few || has_many_matrices()) && stage_scanned_columns(are_few)) return;
+  if (are_few) {
     const int slots = std::min(2 * kLeastRunBytes / access_bytes(), std::min(threads, power_above(columns)));
     const int team = std::max(at_most(2 * threads / slots, 2 * kWarp), t_.lanes.count);
-    if (!stage_scanned_columns()) share_scan(team, slots, 2 * in_flight_);
-    return;
+    return share_scan(team, slots, 2 * in_flight_);
   }
   t_.unroll = at_most(packs_, in_flight_);
   if (!has_wide_accesses() && packs_ >= 4 * in_flight_) {
@@ -62,28 +65,41 @@ void Tiler::tile_scanned_columns(int64_t columns, int run) {
   t_.prefetches = t_.team > 1 && has_wide_accesses();
 }
 
-/// A batch of a narrow tensor is one run of memory, which is copied flat unless its rows suit wide accesses.
-bool Tiler::stage_scanned_columns() {
+/// A batch of a narrow matrix is one run of memory, which is copied flat unless its rows suit wide accesses.
+/// So are several whole matrices, if they are short.
+bool Tiler::stage_scanned_columns(bool are_few) {
   const Size& width = group_.axes.back().extent;
-  const int rank = count(group_.axes);
-  if (reduced_[0] != rank - 2 || (rank > 2 && !width.is_constant())) return false;
-  const int64_t columns = facts_.ceiling(width, 2);
-  const bool is_wide_already = has_wide_accesses() && columns * bytes(major_[0].dtype) >= kLeastRunBytes;
   const std::vector<Access> staged = dense_accesses();
-  const int threads = 2 * device_.block_threads;
-  if (staged.empty() || is_wide_already || columns > std::min(kMostStagedColumns, threads / 4)) return false;
+  const int most_columns = are_few ? kMostStagedColumns : kLineBytes / bytes(major_[0].dtype);
+  if (reduced_[0] != count(group_.axes) - 2 || staged.empty() ||
+      facts_.less(std::min(most_columns, device_.block_threads / 2), width))
+    return false;
+  const auto columns = static_cast<int>(facts_.ceiling(width, 2));
+  if (has_wide_accesses() && columns * bytes(major_[0].dtype) >= (are_few ? kLeastRunBytes : kLineBytes)) return false;
   int element_bytes = 0;
   for (const Access& access : staged) element_bytes = std::max(element_bytes, bytes(access.dtype));
-  const int team = std::min(power_below(threads / columns), 2 * kWarp);
+  const int most_team = std::min(power_below(2 * device_.block_threads / columns), 2 * kWarp);
+  const int most_each = device_.held_bytes / std::max(2, element_bytes);
   // Every batch starts aligned, and an odd count spreads a warp's threads over the banks.
-  const int each = device_.held_bytes / std::max(2, element_bytes);
-  const int unroll = team >= kGranule / 2 ? each - 1 : each;
-  if (columns * team * unroll * element_bytes * count(staged) > device_.shared_bytes * 3 / 4) return false;
+  int team = most_team;
+  int unroll = team >= kGranule / 2 ? most_each - 1 : most_each;
+  int matrices = 1;
+  const bool is_one_batch = !are_few && packs_ <= team * unroll;
+  if (is_one_batch) {
+    // Matrices may all start in one bank, so a warp should not meet many.
+    const int spread = std::min(power_above(divide_up(kWarp / 4, columns)), power_below(packs_ / kLeastStagedEach));
+    team = std::min(most_team, std::max(spread, power_above(divide_up(packs_, most_each / 4))));
+    unroll = static_cast<int>(divide_up(packs_, team)) | 1;
+    matrices = power_below(device_.block_threads / (team * columns));
+  }
+  const int64_t elements = int64_t{matrices} * columns * team * unroll;
+  if (elements * element_bytes * count(staged) > device_.shared_bytes * 3 / 4) return false;
   t_.staged = staged;
-  t_.lanes = {};
+  t_.staged_elements = elements;
+  t_.lanes = {.padded_packs = columns};
   count_packs();
-  share_scan(team, static_cast<int>(columns), unroll);
-  t_.staged_elements = columns * team * unroll;
+  share_scan(team, matrices * columns, unroll);
+  if (is_one_batch) t_.splits = 1, t_.looks_back = false, t_.hold = Hold::registers;
   return true;
 }
 

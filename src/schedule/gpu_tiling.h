@@ -24,7 +24,6 @@ struct GpuTiling {
   bool skips_empty_packs = false;  // the kernel serves a size class, and may be given a much shorter row
   bool prefetches = false;
   bool looks_back = false;           // the `splits` are the batches of a scan, and each waits for the totals before it
-  int shifts = 1;                    // ways that windows lie in the 16-byte grid; a block with column sums keeps to one
   Size tiles = 1;                    // sets of rows, each with its own blocks
   Size row_rounds = 1;               // rows that each slot works on in turn
   std::vector<Access> staged;        // accesses that go through a flat copy in shared memory
@@ -33,6 +32,7 @@ struct GpuTiling {
   bool is_feasible = true;
 
   int threads() const { return team * slots; }
+  int neighbouring_slots() const { return lanes.padded_packs > 0 ? lanes.padded_packs : slots; }
   Size parts() const { return splits * cluster; }
 };
 

@@ -20,22 +20,6 @@ constexpr double kMostEarlyMicrosecondsAcrossCalls = 0.1;
 /// Earlier launches that a kernel considers. This keeps merging linear in the size of the graph.
 constexpr int kMostCandidates = 48;
 
-std::vector<BufferId> touched(const Launch& launch, bool writing) {
-  std::vector<BufferId> found;
-  auto buffer = launch.buffers.begin();
-  for (const Memory& memory : launch.kernel.memories) {
-    if (memory.use == Memory::Use::shared) continue;
-    const BufferId id = *buffer++;
-    const bool is_read =
-        memory.use == Memory::Use::read || memory.use == Memory::Use::updated || memory.use == Memory::Use::polled;
-    if (id != kCounters && (writing ? memory.use != Memory::Use::read : is_read)) found.push_back(id);
-  }
-  for (const ScalarArgument& scalar : launch.scalars) {
-    if (!writing && scalar.buffer >= 0) found.push_back(scalar.buffer);
-  }
-  return found;
-}
-
 /// Tasks with the same code and grid.
 using Alike = std::vector<KernelTask>;
 
@@ -226,8 +210,19 @@ class LaunchMerger {
 
 }  // namespace
 
-std::vector<BufferId> reads(const Launch& launch) { return touched(launch, false); }
-std::vector<BufferId> writes(const Launch& launch) { return touched(launch, true); }
+std::vector<BufferId> reads(const Launch& launch) {
+  using enum Memory::Use;
+  std::vector<BufferId> found =
+      launch.buffers_where([](Memory::Use use) { return use == read || use == updated || use == polled; });
+  for (const ScalarArgument& scalar : launch.scalars) {
+    if (scalar.buffer >= 0) found.push_back(scalar.buffer);
+  }
+  return found;
+}
+
+std::vector<BufferId> writes(const Launch& launch) {
+  return launch.buffers_where([](Memory::Use use) { return use != Memory::Use::read; });
+}
 
 std::vector<Task> merge_launches(std::vector<Task> tasks, const std::vector<Buffer>& buffers,
                                  const std::function<const Device&(Place)>& device_at, Facts& facts) {

@@ -30,15 +30,6 @@ Group finish_column_sums(const Group& group, const ColumnPartials& partials, Fac
   return tidy_axes(without_unused_terms(result), facts);
 }
 
-std::optional<BufferId> polled_buffer(const Launch& launch) {
-  auto buffer = launch.buffers.begin();
-  for (const Memory& memory : launch.kernel.memories) {
-    if (memory.use == Memory::Use::polled) return *buffer;
-    if (memory.use != Memory::Use::shared) ++buffer;
-  }
-  return std::nullopt;
-}
-
 Group clearing(BufferId id, const Buffer& buffer) {
   Group group{buffer.type.place, {{buffer.type.shape[0]}}, {{.dtype = buffer.type.dtype}}, {}, {}};
   group.stores = {{id, group.position(0), 0}};
@@ -83,6 +74,16 @@ Launch build_kernel(const Group& group, std::vector<Buffer>& buffers, Device dev
 
 }  // namespace
 
+std::vector<BufferId> Launch::buffers_where(const std::function<bool(Memory::Use)>& wanted) const {
+  std::vector<BufferId> found;
+  auto buffer = buffers.begin();
+  for (const Memory& memory : kernel.memories) {
+    if (memory.use == Memory::Use::shared) continue;
+    if (const BufferId id = *buffer++; id != kCounters && wanted(memory.use)) found.push_back(id);
+  }
+  return found;
+}
+
 std::vector<Launch> schedule(const Group& group, std::vector<Buffer>& buffers, const Device& device, Facts& facts) {
   std::vector<Launch> launches;
   const auto schedule_next = [&](const Group& next) {
@@ -99,7 +100,8 @@ std::vector<Launch> schedule(const Group& group, std::vector<Buffer>& buffers, c
   ColumnPartials partials;
   Launch launch = build_kernel(prepared, buffers, device, facts, partials);
   verify(launch.kernel, device);
-  if (const std::optional<BufferId> polled = polled_buffer(launch)) schedule_next(clearing(*polled, buffers[*polled]));
+  for (const BufferId polled : launch.buffers_where([](Memory::Use use) { return use == Memory::Use::polled; }))
+    schedule_next(clearing(polled, buffers[polled]));
   launches.push_back(std::move(launch));
   if (!partials.buffers.empty()) schedule_next(finish_column_sums(prepared, partials, facts));
   return launches;

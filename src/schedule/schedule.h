@@ -32,6 +32,9 @@ struct Launch {
   std::vector<ScalarArgument> scalars;
   Shape counters;  // how many, for each `kCounters` among the buffers
   std::string description;
+
+  /// The buffers behind the memories whose use `wanted` accepts.
+  std::vector<BufferId> buffers_where(const std::function<bool(Memory::Use)>& wanted) const;
 };
 
 /// The launches that run a group. Their scratch memory is appended to `buffers`.

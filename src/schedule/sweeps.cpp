@@ -214,9 +214,9 @@ Reg scan_lanes(Builder& b, const Term& scan, Reg value) {
   const Reg nothing = b.splat(
       b.constant(op == ReduceOp::sum ? to_scalar(-0.0, scan.dtype) : identity(op, scan.dtype), scan.dtype), lanes);
   for (int distance = 1; distance < lanes; distance *= 2) {
-    value = b.apply(combiner(op), {value, b.pick({nothing, value}, map(first_integers(lanes), [&](int lane) {
-                                                   return lanes + lane - distance;
-                                                 }))});
+    value = scan_step(
+        b, scan,
+        b.pick({nothing, value}, map(first_integers(lanes), [&](int lane) { return lanes + lane - distance; })), value);
   }
   return value;
 }

@@ -16,7 +16,7 @@ Walk::Walk(const Group& group, std::vector<int> axes, Lanes lanes)
     lanes_.anchor = substitute_variable(lanes_.anchor, axes_.back(), 0);
     most_shift = lanes_.count - std::gcd(common_factor(lanes_.anchor), lanes_.count);
   }
-  inner_packs_ = ceil_div(extents_.back() + most_shift, lanes_.count);
+  inner_packs_ = lanes_.padded_packs > 0 ? lanes_.padded_packs : ceil_div(extents_.back() + most_shift, lanes_.count);
   packs_ = product(std::span(extents_).first(extents_.size() - 1)) * inner_packs_;
 }
 
@@ -27,7 +27,7 @@ void Walk::enter(Pack& pack, const Size& position) const {
     if (!provably_nonnegative(condition)) pack.conditions.push_back(condition);
   };
   Shape counts = extents_;
-  const bool is_flat = lanes_.fit == Lanes::Fit::flat || lanes_.count == 1;
+  const bool is_flat = lanes_.fit == Lanes::Fit::flat || (lanes_.count == 1 && lanes_.padded_packs == 0);
   if (!is_flat) counts.back() = inner_packs_;
   const Size number = is_flat ? position * lanes_.count + lane : position;
   const std::vector<Size> digits = unflatten(number, counts);

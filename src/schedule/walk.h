@@ -15,6 +15,10 @@ struct Lanes {
   int count = 1;
   Fit fit = Fit::along;
   Size anchor{};
+  int padded_packs = 0;  // if not 0, the last axis counts as this many packs, which neighbouring threads take
+
+  /// The ways that packs can lie in the 16-byte grid.
+  int shifts() const { return fit == Fit::window ? count : 1; }
 };
 
 /// Numbers the packs that cover some of a group's axes.
