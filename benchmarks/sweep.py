@@ -58,9 +58,47 @@ def images(fn, vectors, train=False):
     return build
 
 
-def transposed(rng, dtype):
-    rows, columns = matrix(rng, dtype)
-    return lambda a, b: a * b.t(), (Arg((rows, columns), dtype), Arg((columns, rows), dtype)), False
+def volume(rng, dtype):
+    while True:
+        inner = extent(rng, 2, 4096), extent(rng, 2, 4096)
+        outer = round(rng.uniform(LEAST_BYTES, MOST_BYTES) / dtype.itemsize / math.prod(inner))
+        if 2 <= outer <= MOST_ROWS:
+            return outer, *inner
+
+
+def volumes(fn, *others, train=False):
+    """`others` give the shapes of the later arguments, from the first one's."""
+
+    def build(rng, dtype):
+        shape = volume(rng, dtype)
+        return fn, tuple(Arg(each, dtype) for each in (shape, *(other(*shape) for other in others))), train
+
+    return build
+
+
+def halves(fn, train=False):
+    def build(rng, dtype):
+        rows, columns = matrix(rng, dtype)
+        return lambda x: fn(*x.chunk(2, -1)), (Arg((rows // 2, 2 * columns), dtype),), train
+
+    return build
+
+
+def channel_norm(x, weight, bias):
+    return layer_norm(x.permute(0, 2, 3, 1), weight, bias).permute(0, 3, 1, 2)
+
+
+def masked_mean(x, scores):
+    mask = (scores > 0)[..., None]
+    return (x * mask).sum(1) / mask.sum(1).clamp(min=1)
+
+
+def transposed(fn):
+    def build(rng, dtype):
+        rows, columns = matrix(rng, dtype)
+        return lambda a, b: fn(a, b.t()), (Arg((rows, columns), dtype), Arg((columns, rows), dtype)), False
+
+    return build
 
 
 def classification(rng, dtype):
@@ -93,11 +131,34 @@ PROGRAMS = {
     "layer_norm_train": with_weights(layer_norm, 1, 2, train=True),
     "bias_silu_train": with_weights(lambda x, bias: F.silu(x + bias), 1, 1, train=True),
     "cross_entropy_train": classification,
-    "transposed": transposed,
+    "transposed": transposed(torch.mul),
     "channel_sums": images(lambda x: x.sum((0, 2, 3)), 0),
     "batch_norm_train": images(batch_norm_relu, 2, train=True),
     "instance_norm": images(lambda x, weight, bias: F.instance_norm(x, weight=weight, bias=bias), 2),
     "group_norm": images(lambda x, weight, bias: F.group_norm(x, 4, weight, bias), 2),
+    "softmax_middle": volumes(lambda x: torch.softmax(x, 1)),
+    "sum_middle": volumes(lambda x: x.sum(1)),
+    "amax_outer_and_inner": volumes(lambda x: x.amax((0, 2))),
+    "masked_mean": volumes(masked_mean, lambda a, b, c: (a, b)),
+    "biased_softmax": volumes(lambda x, bias: torch.softmax(x / 8 + bias, -1), lambda a, b, c: (a, 1, c)),
+    "swap_inner": volumes(lambda x: x.transpose(1, 2).contiguous()),
+    "swap_outer": volumes(lambda x: x.transpose(0, 1).contiguous()),
+    "cumsum_middle": volumes(lambda x: x.cumsum(1)),
+    "softmax_transposed": unary(lambda x: torch.softmax(x.t(), -1)),
+    "transposed_dot": transposed(lambda a, b: (a * b).sum(1)),
+    "min_max_rows": unary(lambda x: (x - x.amin(-1, True)) / (x.amax(-1, True) - x.amin(-1, True))),
+    "max_and_position": unary(lambda x: tuple(x.max(-1))),
+    "sum_both_ways": unary(lambda x: (x.sum(0), x.sum(1))),
+    "entropy": unary(lambda x: -(x.softmax(-1) * x.log_softmax(-1)).sum(-1)),
+    "unit_rows_train": unary(lambda x: F.normalize(x, dim=-1), train=True),
+    "divergence": with_weights(lambda p, q: (p.softmax(-1) * (p.log_softmax(-1) - q.log_softmax(-1))).sum(-1), 2, 0),
+    "squared_error_train": with_weights(lambda a, b: F.mse_loss(a.float(), b.float()), 2, 0, train=True),
+    "gated_train": halves(lambda a, b: F.silu(a) * b, train=True),
+    "rotate_half": halves(lambda a, b: torch.cat((-b, a), -1)),
+    "channel_softmax": images(lambda x: torch.softmax(x, 1), 0),
+    "channel_norm": images(channel_norm, 2),
+    "squeeze_excite": images(lambda x: x * x.mean((2, 3), True).sigmoid(), 0),
+    "group_norm_train": images(lambda x, weight, bias: F.group_norm(x, 4, weight, bias), 2, train=True),
 }
 
 
