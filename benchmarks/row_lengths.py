@@ -9,29 +9,9 @@ import sys
 from workloads import Arg, Workload, softmax
 
 ELEMENTS = 1 << 26
-LENGTHS = [
-    2,
-    5,
-    8,
-    17,
-    32,
-    64,
-    101,
-    197,
-    256,
-    509,
-    1024,
-    2039,
-    4096,
-    8191,
-    16384,
-    32768,
-    50257,
-    131072,
-    262144,
-    524287,
-    1048576,
-]
+ROUND_LENGTHS = [1 << power for power in (1, 3, 5, 6, 8, 10, 12, 14, 15, 17, 18, 20)]
+ODD_LENGTHS = [5, 17, 101, 197, 509, 2039, 8191, 50257, 524287]
+LENGTHS = sorted(ROUND_LENGTHS + ODD_LENGTHS)
 WORKLOADS = [Workload(str(length), softmax, (Arg((ELEMENTS // length, length)),)) for length in LENGTHS]
 
 

@@ -70,6 +70,24 @@ const TorchAbi& torch_abi() {
   return abi;
 }
 
+Aten TorchAbi::allocate(const Layout& layout) const {
+  Aten made = nullptr;
+  const int status = empty_strided(std::ssize(layout.shape), layout.shape.data(), layout.strides.data(),
+                                   dtype_codes.at(static_cast<int>(layout.dtype)), layout.place.is_gpu() ? cuda : cpu,
+                                   layout.place.gpu, &made);
+  return status == 0 ? made : nullptr;
+}
+
+void* TorchAbi::current_stream(int gpu) const {
+  void* current = nullptr;
+  if (cuda_stream(gpu, &current) != 0) throw std::runtime_error("PyTorch failed to find the current stream");
+  return current;
+}
+
+void TorchAbi::run_in_parallel(std::int64_t count, std::int64_t grain, Host::Task task, void* context) const {
+  if (parallel_for(0, count, grain, task, context) != 0) throw std::runtime_error("PyTorch failed to start its threads");
+}
+
 Layout TorchAbi::layout(Aten tensor) const {
   std::int64_t axes = 0;
   std::int64_t* shape = nullptr;

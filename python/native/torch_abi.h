@@ -39,6 +39,10 @@ struct TorchAbi {
   static Aten borrow(PyObject* tensor) { return tensor + 1; }
   /// Its spans live as long as the tensor keeps its shape.
   Layout layout(Aten tensor) const;
+  /// Null if it fails. The shim's errors carry no message, so only Python can raise the real one.
+  Aten allocate(const Layout& layout) const;
+  void* current_stream(int gpu) const;
+  void run_in_parallel(std::int64_t count, std::int64_t grain, Host::Task task, void* context) const;
 };
 
 /// Loaded, and tested against a real tensor, on first use.

@@ -77,29 +77,19 @@ class TorchHost final : public Host {
   }
 
   Tensor allocate(const Layout& layout) override {
-    Aten made = nullptr;
-    const Place place = layout.place;
-    if (abi_.empty_strided(std::ssize(layout.shape), layout.shape.data(), layout.strides.data(),
-                           abi_.dtype_codes.at(static_cast<int>(layout.dtype)), place.is_gpu() ? abi_.cuda : abi_.cpu,
-                           place.gpu, &made) == 0) {
-      return own(made);
-    }
+    if (Aten made = abi_.allocate(layout)) return own(made);
     rethrow_python_error();
-    // The shim's errors carry no message. Python raises the real one, such as OutOfMemoryError.
     const auto list = [](Integers values) { return std::vector(values.begin(), values.end()); };
     return take(nb::module_::import_("braze._dtypes")
-                    .attr("empty_strided")(list(layout.shape), list(layout.strides), layout.dtype, place),
+                    .attr("empty_strided")(list(layout.shape), list(layout.strides), layout.dtype, layout.place),
                 false)
         .tensor;
   }
 
   /// The caching allocator keeps what is freed. If it has no such piece, the tensors may still fit one by one.
   void expect(int gpu, std::int64_t bytes) override {
-    Aten made = nullptr;
     const std::int64_t stride = 1;
-    if (abi_.empty_strided(1, &bytes, &stride, abi_.dtype_codes.at(static_cast<int>(DType::u8)), abi_.cuda, gpu,
-                           &made) == 0)
-      release_aten(made);
+    if (Aten made = abi_.allocate({DType::u8, {gpu}, {&bytes, 1}, {&stride, 1}})) release_aten(made);
     rethrow_python_error();
   }
 
@@ -115,16 +105,11 @@ class TorchHost final : public Host {
     return {{object_of(tensor).release().ptr(), release_object}, tensor.data};
   }
 
-  void* stream(int gpu) override {
-    void* current = nullptr;
-    check(abi_.cuda_stream(gpu, &current), "find the current stream");
-    return current;
-  }
+  void* stream(int gpu) override { return abi_.current_stream(gpu); }
 
   void parallel_for(std::int64_t count, std::int64_t grain, Task task, void* context) override {
     const Unlocked unlocked;
-    if (abi_.parallel_for(0, count, grain, task, context) != 0)
-      throw std::runtime_error("PyTorch failed to start its threads");
+    abi_.run_in_parallel(count, grain, task, context);
   }
 
   std::vector<Tensor> call(int number, std::span<const Tensor* const> operands, Integers integers,

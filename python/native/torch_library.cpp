@@ -10,18 +10,11 @@ class Torch final : public ArrayLibrary {
  public:
   using ArrayLibrary::ArrayLibrary;
 
-  std::optional<void*> stream(int gpu) const override {
-    void* current = nullptr;
-    if (abi_.cuda_stream(gpu, &current) != 0) throw std::runtime_error("PyTorch failed to find the current stream");
-    return current;
-  }
+  std::optional<void*> stream(int gpu) const override { return abi_.current_stream(gpu); }
 
   std::optional<Allocation> reserve(const Layout& layout) const override {
-    Aten made = nullptr;
-    if (abi_.empty_strided(std::ssize(layout.shape), layout.shape.data(), layout.strides.data(),
-                           abi_.dtype_codes.at(static_cast<int>(layout.dtype)),
-                           layout.place.is_gpu() ? abi_.cuda : abi_.cpu, layout.place.gpu, &made) != 0) {
-      // The shim's errors carry no message. Python raises the real one, such as OutOfMemoryError.
+    Aten made = abi_.allocate(layout);
+    if (made == nullptr) {
       const Locked locked;
       if (PyErr_Occurred() != nullptr) throw nb::python_error();
       adapter.attr("allocate_on")(layout.place.gpu, span_bytes(layout));
@@ -33,8 +26,7 @@ class Torch final : public ArrayLibrary {
   }
 
   bool parallel_for(std::int64_t count, std::int64_t grain, Host::Task task, void* context) const override {
-    if (abi_.parallel_for(0, count, grain, task, context) != 0)
-      throw std::runtime_error("PyTorch failed to start its threads");
+    abi_.run_in_parallel(count, grain, task, context);
     return true;
   }
 
