@@ -85,7 +85,8 @@ void* TorchAbi::current_stream(int gpu) const {
 }
 
 void TorchAbi::run_in_parallel(std::int64_t count, std::int64_t grain, Host::Task task, void* context) const {
-  if (parallel_for(0, count, grain, task, context) != 0) throw std::runtime_error("PyTorch failed to start its threads");
+  if (parallel_for(0, count, grain, task, context) != 0)
+    throw std::runtime_error("PyTorch failed to start its threads");
 }
 
 Layout TorchAbi::layout(Aten tensor) const {

@@ -1,5 +1,6 @@
 // The CPU's skeleton: a block is one thread that runs real loops over the reduced axes.
 #include "base/integers.h"
+#include "schedule/cpu_prefetch.h"
 #include "schedule/cpu_transposes.h"
 #include "schedule/skeletons.h"
 #include "schedule/sweeps.h"
@@ -10,10 +11,6 @@ namespace {
 
 /// A block that sums columns takes at least this many rows, to outweigh its partial sums.
 constexpr int kLeastSummedRows = 16;
-constexpr int kRowsAhead = 16;  // down a narrow strip
-constexpr int kCacheLine = 64;
-/// How far ahead of its loads a kernel asks for memory.
-constexpr int kPrefetchedBytes = 4096;
 
 class CpuSkeleton {
  public:
@@ -25,7 +22,7 @@ class CpuSkeleton {
         phases_(t_.phases),
         kept_(group_.axes_where(false)),
         reduced_(group_.axes_where(true)),
-        major_(major_accesses(group_, l.facts)),
+        prefetcher_(l, t_),
         rows_(group_, kept_, t_.along_rows ? Lanes{} : Lanes{t_.lanes}) {}
 
   Launch build(ColumnPartials& partials) {
@@ -73,9 +70,7 @@ class CpuSkeleton {
           for (const int axis : reduced_) pack.at[axis] = place.at[axis];
           return pack;
         });
-        for (const Pack& pack : packs)
-          prefetch(pack, reduced_.back(),
-                   std::max(unroll_, kPrefetchedBytes / (t_.strip * lanes_ * bytes(major_[0].dtype))), 0);
+        prefetcher_.below_strip(packs);
         table.write(run_batch(l_, sweep, packs, table.read(part_, column, {}, lanes_), false), part_, column, {},
                     lanes_);
       });
@@ -84,58 +79,9 @@ class CpuSkeleton {
     finish_across_parts(table, [&](const auto& body) { each_row(body); });
   }
 
-  /// Pack number `index` of a batch asks for what lies `distance` further along an axis, if it starts a cache line.
-  void prefetch(Pack pack, int axis, const Size& distance, int index) {
-    pack.at[axis] = pack.at[axis] + distance;
-    for (const Access& access : major_) {
-      if (access.is_store || !lookups_in(access.address).empty() || !depends_on(access.address, axis)) continue;
-      if (index * lanes_ * bytes(access.dtype) % kCacheLine == 0)
-        l_.prefetch(l_.memory_of(access.buffer), pack.place(access.address), {});
-    }
-  }
-
-  void prefetch_down_columns(std::span<Pack> packs) {
-    for (const Pack& pack : packs) {
-      for (int lane = 0; lane < lanes_; lane += kCacheLine / bytes(major_[0].dtype)) {
-        Pack piece = pack;
-        piece.at[kept_.back()] = piece.at[kept_.back()] + lane;
-        prefetch(piece, reduced_.back(), kRowsAhead, 0);
-      }
-    }
-  }
-
-  void prefetch_short_rows(const Pack& rows) {
-    std::vector<BufferId> asked;
-    for (const Access& access : major_) {
-      const std::optional<Size> pitch = stride_of(access.address, kept_.back());
-      if (access.is_store || !pitch || !pitch->is_constant() || !lookups_in(access.address).empty() ||
-          contains(asked, access.buffer))
-        continue;
-      asked.push_back(access.buffer);
-      const int element = bytes(access.dtype);
-      for (std::int64_t ahead = 0; ahead < std::min<std::int64_t>(pitch->offset() * lanes_ * element, kPrefetchedBytes);
-           ahead += kCacheLine)
-        l_.prefetch(l_.memory_of(access.buffer), rows.place(access.address) + (kPrefetchedBytes + ahead) / element, {});
-    }
-  }
-
-  /// The hardware follows one long run by itself. It does not see a jump to the next short one, nor that a second
-  /// sweep, which has its data at hand, leaves time to fetch the next row.
-  void prefetch_along_rows(const Sweep& sweep, std::span<Pack> packs) {
-    const std::int64_t run_bytes = l_.facts.ceiling(group_.axes.back().extent) * bytes(major_[0].dtype);
-    const auto ask = [&](int axis, const Size& bytes_each) {
-      for (int i = 0; i < count(packs); ++i) prefetch(packs[i], axis, ceil_div(kPrefetchedBytes, bytes_each), i);
-    };
-    if (phases_.sweeps.size() > 1 && !kept_.empty() && t_.block_bytes <= l_.device.cache_bytes) {
-      if (&sweep == &phases_.sweeps[1]) ask(kept_.back(), product(group_.extents(reduced_)) * t_.point_bytes);
-    } else if (reduced_.size() > 1 && run_bytes < 4 * kPrefetchedBytes && &sweep == phases_.sweeps.data()) {
-      ask(reduced_[reduced_.size() - 2], run_bytes);
-    }
-  }
-
   void run_row(Pack& row) {
     std::optional<ShortRows> staging;
-    if (!along_rows_ && !reduced_.empty() && group_.axes.back().reduced) prefetch_short_rows(row);
+    if (!along_rows_ && !reduced_.empty() && group_.axes.back().reduced) prefetcher_.after_short_rows(row);
     if (!t_.staged.empty()) staging.emplace(l_, t_, row);
     for (const Sweep& sweep : phases_.sweeps) {
       if (reduced_.empty()) {
@@ -217,8 +163,7 @@ class CpuSkeleton {
       b_.set(carry_, along_rows_ ? b_.lanes_of(result, lanes_ - 1, 1) : result);
       packs[0].values[*id] = result;
     }
-    if (along_rows_) prefetch_along_rows(sweep, packs);
-    else if (!group_.axes.back().reduced && &sweep == phases_.sweeps.data()) prefetch_down_columns(packs);
+    prefetcher_.ahead_of(sweep, packs);
     hold(sweep, packs);
     const States states = run_batch(l_, sweep, packs, carried, false);
     for (const TermId id : sweep.column_sums) {
@@ -281,7 +226,7 @@ class CpuSkeleton {
   const CpuTiling t_;
   const Phases& phases_;
   const std::vector<int> kept_, reduced_;
-  const std::vector<Access> major_;
+  Prefetcher prefetcher_;
   const Walk rows_;
   const bool along_rows_ = t_.along_rows;
   const int lanes_ = t_.lanes, unroll_ = t_.unroll;

@@ -22,6 +22,7 @@ CASES = {
     "pairs": ("across short rows", lambda x, y: (x - y) * x.sum(-1, keepdim=True), [(5, 41, 2), (2,)]),
     "interleaved": ("pointwise", lambda x: x[:, 0] * x[:, 1] + x[:, 4], [(203, 5)]),
     "every_other": ("pointwise", lambda x: F.pad(x, (3, 2))[:, ::2] + x[:, 1::2].sum(), [(7, 101)]),
+    "halves": ("pointwise", lambda x: torch.cat([-x[:, 150:], x[:, :150]], 1), [(7, 301)]),
     "transposed": ("transposed in", lambda a, b, c: a * b.mT + c.mT, [(2, 301, 139), (2, 139, 301), (139, 301)]),
     "wide_columns": ("in strips", lambda x, y: (x.var(0), (x * y).amax(0)), [(403, 2501), (2501,)]),
     "wide_positions": ("in strips", lambda x: x.argmin(1), [(3, 203, 301)]),
