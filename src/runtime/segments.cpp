@@ -121,7 +121,9 @@ class Cutter {
   std::vector<Segment> stretches() const {
     std::vector<Segment> found{{0, 0}};
     // Outputs are allocated before the graph runs, and others' buffers released after it, so these cannot take turns.
-    std::int64_t live = 0, outputs = 0, released = 0;
+    std::int64_t outputs = 0;
+    std::int64_t released = 0;
+    std::int64_t live = 0;
     for (int i = 0; i < count(steps_); ++i) {
       Segment& open = found.back();
       if (const auto* release = std::get_if<Plan::Free>(&steps_[i])) {
@@ -190,7 +192,7 @@ class Cutter {
 
 std::vector<Segment> cut_into_segments(const SizedPlan& sized, Place gpu, const Host& host,
                                        const std::vector<bool>& moves) {
-  const std::vector<Segment> of_short_steps = Cutter(sized, gpu, host, moves, false).cut();
+  std::vector<Segment> of_short_steps = Cutter(sized, gpu, host, moves, false).cut();
   if (!outruns_host(sized, cuda::device(gpu.gpu), host)) return of_short_steps;
   const std::vector<Segment> of_all = Cutter(sized, gpu, host, moves, true).cut();
   return launches_in(of_all) >= launches_in(of_short_steps) + kLeastLongSteps ? of_all : of_short_steps;

@@ -116,10 +116,7 @@ bool Tiler::fits_shared(int side_by_side, int most_cluster) {
   const bool is_large = is_alone || (t_.blocks_per_core == 2 && t_.along_rows) || t_.lanes.count == 1;
   t_.team = std::max(1, device_.block_threads * (is_large ? 2 : 1) / side_by_side);
   int unroll = packs_in_flight(group_, t_.lanes.count, facts_);
-  const bool never_stores =
-      std::ranges::all_of(phases_.sweeps, [](const Sweep& sweep) { return sweep.stores.empty(); });
-  if (never_stores && row_packs_.is_constant()) unroll *= 2;  // no other block's stores keep memory busy meanwhile
-  else if (is_large && !is_alone) unroll = std::max(1, unroll / 2);
+  if (is_large && !is_alone) unroll = std::max(1, unroll / 2);
   else if ((is_alone && !shifts_weights()) || !t_.along_rows) unroll *= 2;
   t_.prefetches = !is_alone && held_pack_bytes() >= kGranule;
 

@@ -31,7 +31,8 @@ void Tiler::share_ribbon(int width, int64_t wanted_team, int threads) {
   t_.lanes.padded_packs = width;
   count_packs();
   t_.team = std::min(power_below(threads / width), std::max(least_team, power_above(wanted_team)));
-  t_.unroll = at_most(divide_up(packs_, t_.team), in_flight_);
+  const int64_t each = divide_up(packs_, t_.team);
+  t_.unroll = static_cast<int>(divide_up(each, divide_up(each, in_flight_)));
 }
 
 bool Tiler::tile_streamed_ribbons(int64_t columns) {

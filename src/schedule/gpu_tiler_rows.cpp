@@ -83,9 +83,13 @@ void Tiler::tile_rows() {
   choose_staging();
   count_packs();
   if (t_.staged.empty()) {
-    // The masks of a window take registers too.
+    // The masks of a window take registers too. But with nothing to store, more packs share the cost of combining.
+    const bool only_combines =
+        phases_.sweeps.size() > 1 && phases_.column_sums == 0 &&
+        std::ranges::all_of(phases_.sweeps, [](const Sweep& sweep) { return sweep.stores.empty(); });
     const bool is_long_stream = sweeps_once() && packs_ >= 4 * device_.block_threads;
-    if (t_.lanes.fit == Lanes::Fit::window && !scans_ && !is_long_stream) in_flight_ = std::max(1, in_flight_ / 2);
+    if (t_.lanes.fit == Lanes::Fit::window && !scans_ && !is_long_stream)
+      in_flight_ = only_combines ? 2 * in_flight_ : std::max(1, in_flight_ / 2);
     // With few rows, more threads each take fewer packs.
     const int64_t spread = std::max<int64_t>(std::min(packs_, busy_threads() / typical_rows()),
                                              std::min(power_below(packs_), kLeastRunBytes / kGranule));

@@ -6,6 +6,8 @@
 namespace braze {
 
 Launch gpu_pointwise(Lowering& l);
+/// Nothing unless the pointwise group has loads to transpose.
+std::optional<Launch> gpu_transposed(Lowering& l);
 /// The axis along which a load is consecutive, if the group is to transpose it through a tile.
 std::optional<int> transposed_axis(const Group& group, const Access& access, Facts& facts);
 

@@ -95,6 +95,12 @@ States run_batch(Lowering& l, const Sweep& sweep, std::span<Pack> packs, const S
   return states;
 }
 
+void run_pointwise(Lowering& l, std::span<Pack> packs) {
+  const Sweep sweep = make_phases(l.group, false).sweeps.at(0);
+  load_batch(l, sweep, packs);
+  run_batch(l, sweep, packs, {}, false);
+}
+
 void finish_reductions(Lowering& l, const Reductions& reductions, const States& states, Pack& row) {
   for (int i = 0; i < count(reductions); ++i) {
     const std::vector<Reg> results = finish(l.b, reductions[i], states[i]);

@@ -16,6 +16,8 @@ void load_batch(Lowering& l, const Sweep& sweep, std::span<Pack> packs, bool wit
 /// Does the sweep's stores for a batch, and adds its elements to `carried`, which may be empty.
 /// With `fold_lanes` the lanes belong to one row and the states are scalars.
 States run_batch(Lowering& l, const Sweep& sweep, std::span<Pack> packs, const States& carried, bool fold_lanes);
+/// Loads, computes and stores a batch of a pointwise group.
+void run_pointwise(Lowering& l, std::span<Pack> packs);
 void finish_reductions(Lowering& l, const Reductions& reductions, const States& states, Pack& row);
 void store_row_results(Lowering& l, const Phases& phases, Pack& row);
 

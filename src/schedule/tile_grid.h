@@ -7,7 +7,8 @@ namespace braze {
 /// Cuts a group's space into tiles, one for each block.
 struct TileGrid {
   /// `tile_sides` has the axes along which a tile is longer than 1.
-  TileGrid(Lowering& l, std::map<int, int> tile_sides);
+  /// Neighbouring blocks lie along `fastest`, by default the last axis.
+  TileGrid(Lowering& l, std::map<int, int> tile_sides, std::optional<int> fastest = std::nullopt);
 
   /// Ends a kernel that transposes its tiles.
   Launch finish(Lowering& l) const;
