@@ -55,8 +55,9 @@ bool Tiler::tile_held_ribbons() {
     return false;
   const GpuTiling before = t_;
   share_ribbon(*width, divide_up(packs_, in_flight_), threads);
-  if (!fits_registers(power_below(threads / *width)) &&
-      !(fits_shared(*width, portable_cluster()) && t_.blocks_per_core > 1)) {
+  const bool fits = fits_registers(power_below(threads / *width)) ||
+                    (fits_shared(*width, portable_cluster()) && t_.blocks_per_core > 1);
+  if (!fits) {
     t_ = before;
     count_packs();
     return false;

@@ -69,7 +69,7 @@ PATHS = {
     "unrolled": ("^pointwise", lambda x, w: (x * w).sum(-1), F32, False, (999, 3), (3,)),
     "transposed": ("transposed in", lambda x, y: x + y.t(), BF16, False, (70, 136), (136, 70)),
     "odd_transposed": ("transposed in", lambda x: x.transpose(1, 2).contiguous(), F32, False, (3, 45, 67)),
-    "even_transposed": ("transposed in 14 x 70", lambda x: x.mT.contiguous(), BF16, False, (9, 69, 26)),
+    "even_transposed": ("transposed in 14 x 69", lambda x: x.mT.contiguous(), BF16, False, (9, 69, 26)),
     "small_transposed": (r"in \d+ x 16 x 16 tiles", lambda x: x.mT.contiguous(), BF16, False, (101, 12, 16)),
     "scan": ("scan along rows", lambda x: x.tanh().cumsum(1) * 2, F32, True, (30, 2001)),
     "short_scan": ("scan along rows.*staged", lambda x: x.cumprod(1), F32, False, (700, 7)),
