@@ -5,6 +5,8 @@ namespace {
 
 /// A badly ordered store costs more than a badly ordered load, so it wins a tie.
 constexpr double kStoreWeight = 1.5;
+/// A pointwise group transposes its loads through tiles, so its stores outvote several wider ones.
+constexpr double kPointwiseStoreWeight = 16;
 
 std::vector<Size> all_indices(const Group& group) {
   std::vector<Size> indices;
@@ -42,7 +44,8 @@ bool step_as_one(const std::vector<Size>& indices, int outer, int inner, const S
   });
 }
 
-/// How far an address moves along an axis. Where it moves only by way of a lookup, as far as that lookup steps.
+}  // namespace
+
 Size step_along(const Group& group, const Size& address, int axis) {
   if (const Size step = first_step(address, axis); step != 0) return step;
   for (const TermId id : lookups_in(address)) {
@@ -61,16 +64,16 @@ Size step_along(const Group& group, const Size& address, int axis) {
   return 0;
 }
 
-}  // namespace
-
 std::vector<int> memory_order(const Group& group, Facts& facts) {
   const int rank = count(group.axes);
   std::vector<int> order = first_integers(rank);
   if (rank < 2) return order;
   std::vector<std::vector<double>> outside(rank,
                                            std::vector<double>(rank));  // votes that one axis lies outside another
+  const bool is_pointwise = group.axes_where(true).empty();
   for (const Access& access : accesses(group)) {
-    const double weight = footprint(group, access, facts) * (access.is_store ? kStoreWeight : 1);
+    double weight = footprint(group, access, facts);
+    if (access.is_store) weight *= is_pointwise && is_plain(group, access) ? kPointwiseStoreWeight : kStoreWeight;
     const auto steps = map(order, [&](int axis) {
       const Size step = step_along(group, access.address, axis);
       return facts.less(step, 0) ? -step : step;

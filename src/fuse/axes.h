@@ -4,6 +4,9 @@
 
 namespace braze {
 
+/// How far an address moves along an axis. Where it moves only by way of a lookup, as far as that lookup steps.
+Size step_along(const Group& group, const Size& address, int axis);
+
 /// The group's axes from outermost to innermost in memory, by a vote of its accesses.
 std::vector<int> memory_order(const Group& group, Facts& facts);
 

@@ -118,8 +118,13 @@ struct Access {
   DType dtype;
   bool is_store;
   int id;  // of the term or the store
+
+  bool operator==(const Access&) const = default;
 };
 std::vector<Access> accesses(const Group& group);
+inline bool is_plain(const Group& group, const Access& access) {
+  return access.is_store ? !group.stores[access.id].scatters : is_plain(group.terms[access.id]);
+}
 /// The bytes that an access touches, by the size classes of the call.
 double footprint(const Group& group, const Access& access, Facts& facts);
 

@@ -94,8 +94,8 @@ class CpuTiler {
     if (reduced_.size() > 1 || t_.lanes == 1) return;
     for (const Access& access : major_) {
       const std::optional<Size> pitch = stride_of(access.address, kept_.back());
-      const bool is_regular = access.is_store ? !group_.stores[access.id].scatters : is_plain(group_.terms[access.id]);
-      if (is_regular && pitch && stride_of(access.address, inner) == Size(1) && (access.is_store || !is_near(*pitch)))
+      if (is_plain(group_, access) && pitch && stride_of(access.address, inner) == Size(1) &&
+          (access.is_store || !is_near(*pitch)))
         t_.staged.push_back(access);
     }
   }

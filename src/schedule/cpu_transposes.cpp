@@ -98,14 +98,31 @@ class Transposer {
                                          grid_.corner[inner_];
                                 }};
     each(inner_, lanes_, [&](const Size& column) {
-      each(other_, lanes_, [&](const Size& row) {
-        const std::vector<Reg> turned = transposed(l_.b, map(first_integers(lanes_), [&](int i) {
-                                                     const Pack pack = at(row + lane_of(lanes_), column + i);
-                                                     prefetch(pack, inner_, lanes_, true);
-                                                     return l_.load_global(load, pack);
-                                                   }));
-        for (int i = 0; i < lanes_; ++i) l_.store(tile, (row + i) * pitch + column + lane_of(lanes_), {}, turned[i]);
+      l_.when(is_wanted(load, column), [&] {
+        each(other_, lanes_, [&](const Size& row) {
+          const std::vector<Reg> turned = transposed(l_.b, load_square(load, row, column));
+          for (int i = 0; i < lanes_; ++i) l_.store(tile, (row + i) * pitch + column + lane_of(lanes_), {}, turned[i]);
+        });
       });
+    });
+  }
+
+  /// Whether a piece of a concatenation reaches into these columns. Masked loads far from their tensor are slow.
+  std::vector<Size> is_wanted(const Access& load, const Size& column) const {
+    std::vector<Size> guards = group_.terms[load.id].guards;
+    std::erase_if(guards, [&](const Size& guard) {
+      const std::optional<Size> stride = stride_of(guard, inner_);
+      return !stride || !stride->is_constant() || depends_on(guard, other_) || !lookups_in(guard).empty();
+    });
+    const Pack pack = at(0, column + lane_of(lanes_));
+    return l_.in_any_lane(map(guards, [&](const Size& guard) { return pack.place(guard); }), lanes_);
+  }
+
+  std::vector<Reg> load_square(const Access& load, const Size& row, const Size& column) {
+    return map(first_integers(lanes_), [&](int i) {
+      const Pack pack = at(row + lane_of(lanes_), column + i);
+      prefetch(pack, inner_, lanes_, true);
+      return l_.load_global(load, pack);
     });
   }
 
@@ -121,8 +138,7 @@ class Transposer {
 std::optional<Launch> cpu_transposed(Lowering& l) {
   if (l.group.has(Term::Kind::reduce) || l.group.has(Term::Kind::scan)) return std::nullopt;
   auto [other, loads] = transposed_loads(l.group, kMostTiles, l.facts);
-  std::erase_if(loads,
-                [&](const Access& load) { return is_near(stride_of(load.address, count(l.group.axes) - 1).value()); });
+  std::erase_if(loads, [&](const Access& load) { return has_near_lanes(l.group, load); });
   return loads.empty() ? std::nullopt : std::optional(Transposer(l, other, loads).build());
 }
 

@@ -18,8 +18,6 @@ constexpr int kLongRowPacksEach = 32;
 constexpr int kLargePacksEach = 16;
 /// What a staged block should move for each thread of an ordinary block.
 constexpr int kStagedBytesEach = 32;
-/// Where loads cross, one wants a warp to take few rows and the other many.
-constexpr int kCrossedTeam = 8;
 constexpr int kLeastCrossedUnroll = 4;
 
 }  // namespace

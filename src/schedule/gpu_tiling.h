@@ -6,6 +6,9 @@
 
 namespace braze {
 
+/// Where loads cross, one wants a warp to take few rows and the other many.
+inline constexpr int kCrossedTeam = 8;
+
 /// Where data that a later sweep needs again waits.
 enum class Hold : std::uint8_t { cache, registers, shared };
 

@@ -53,8 +53,9 @@ class Transposer {
 
   Launch transpose_loads(const std::vector<Access>& transposed) {
     std::vector<std::function<void()>> writes;  // after all the loads, so that they are in flight together
+    std::map<TermId, Detour> tiles;             // not yet in use, since one load's address may need another's value
     for (const Access& access : transposed) {
-      const Detour& tile = l_.load_detours[access.id] = new_tile(access.dtype);
+      const Detour& tile = tiles[access.id] = new_tile(access.dtype);
       for (const Pack& pack : cover_for(access)) {
         writes.emplace_back([=, this, value = l_.load_global(access, pack)] {
           l_.store(tile.memory, tile.address(pack), pack.conditions, value);
@@ -63,9 +64,10 @@ class Transposer {
     }
     std::vector<Pack> packs = cover(inner_, other_, choose_lanes(group_, l_.facts, false).count);
     for (const Access& access : major_accesses(group_, l_.facts)) {
-      if (access.is_store || l_.load_detours.contains(access.id) || !lookups_in(access.address).empty()) continue;
+      if (access.is_store || tiles.contains(access.id) || !lookups_in(access.address).empty()) continue;
       for (Pack& pack : packs) l_.value(access.id, pack);
     }
+    l_.load_detours = tiles;
     for (const auto& write : writes) write();
     l_.b.add({Code::barrier});
     run_pointwise(l_, packs);
@@ -169,7 +171,12 @@ std::optional<Launch> gpu_transposed(Lowering& l) {
   const std::vector<Access> major = major_accesses(l.group, l.facts);
   std::vector<Access> stores = major;
   std::erase_if(stores, [&](const Access& access) { return !access.is_store || l.group.stores[access.id].scatters; });
+  const auto is_straight_table = [&](const Access& access) {
+    return !access.is_store && depends_on(access.address, other) &&
+           stride_of(access.address, count(l.group.axes) - 1) == Size(1);
+  };
   const bool only_stores_differ = transposed.size() + stores.size() == major.size() &&
+                                  std::ranges::none_of(accesses(l.group), is_straight_table) &&
                                   stores.size() == l.group.stores.size() && count(stores) <= most;
   Transposer transposer(l, other);
   return only_stores_differ ? transposer.transpose_stores(transposed[0], stores)

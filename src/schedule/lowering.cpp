@@ -117,10 +117,9 @@ Reg Lowering::compute(TermId id, Pack& pack) {
 }
 
 Reg Lowering::load_term(TermId id, Pack& pack) {
-  if (const auto detour = load_detours.find(id); detour != load_detours.end()) {
-    return load(detour->second.memory, detour->second.address(pack), pack.conditions, pack.lanes);
-  }
   const Term& term = group.terms[id];
+  if (const auto detour = load_detours.find(id); detour != load_detours.end())
+    return load(detour->second.memory, detour->second.address(pack), conditions(term, pack), pack.lanes);
   const int memory = memory_of(term.buffer);
   const Size address = resolve(term.index, pack);
   const bool may_share = is_plain(term) && b.kernel.memories[memory].use == Use::read;
@@ -176,8 +175,10 @@ void Lowering::store_result(int store_id, Pack& pack) {
   else store(memory_of(target.buffer), resolve(target.address, pack), pack.conditions, result);
 }
 
-Reg Lowering::load_global(const Access& access, const Pack& pack) {
-  return b.splat(load(memory_of(access.buffer), pack.place(access.address), pack.conditions, pack.lanes), pack.lanes);
+Reg Lowering::load_global(const Access& access, Pack pack) {
+  const Size address = resolve(access.address, pack);
+  return b.splat(load(memory_of(access.buffer), address, conditions(group.terms[access.id], pack), pack.lanes),
+                 pack.lanes);
 }
 
 void Lowering::store_global(const Access& access, const Pack& pack, Reg value) {

@@ -31,7 +31,7 @@ class Lowering : public Indexer {
   Reg value(TermId id, Pack& pack);
   void store_result(int store, Pack& pack);
   /// Moves the elements of a load or a store straight from or to global memory.
-  Reg load_global(const Access& access, const Pack& pack);
+  Reg load_global(const Access& access, Pack pack);
   void store_global(const Access& access, const Pack& pack, Reg value);
 
   /// A GPU skeleton calls this before its first load or store.

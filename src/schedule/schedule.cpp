@@ -90,7 +90,7 @@ std::vector<Launch> schedule(const Group& group, std::vector<Buffer>& buffers, c
     std::ranges::move(schedule(next, buffers, device, facts), std::back_inserter(launches));
   };
   const Group prepared = prepare(group, device, facts);
-  for (const auto take_apart : {with_rows_unrolled, in_two_stages}) {
+  for (const auto take_apart : {with_rows_unrolled, in_two_stages, with_turned_copy}) {
     if (const std::optional<std::vector<Group>> parts =
             take_apart(device.is_gpu ? prepared : group, buffers, device, facts)) {
       std::ranges::for_each(*parts, schedule_next);

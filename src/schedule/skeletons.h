@@ -8,7 +8,11 @@ namespace braze {
 Launch gpu_pointwise(Lowering& l);
 /// Nothing unless the pointwise group has loads to transpose.
 std::optional<Launch> gpu_transposed(Lowering& l);
-/// The axis along which a load is consecutive, if the group is to transpose it through a tile.
+/// Whether an access hardly moves along the last axis, so that a CPU loads whole vectors and shuffles them.
+bool has_near_lanes(const Group& group, const Access& access);
+/// The axis along which an access runs through memory, if that is not the last one.
+std::optional<int> crossing_axis(const Group& group, const Access& access, Facts& facts);
+/// The same for a load alone, which a tile can transpose.
 std::optional<int> transposed_axis(const Group& group, const Access& access, Facts& facts);
 
 /// Up to `most` large loads that are consecutive along one other axis, and that axis.
@@ -24,6 +28,9 @@ std::optional<std::vector<Group>> in_two_stages(const Group& group, std::vector<
 /// A reduction over very few elements as a pointwise group.
 std::optional<std::vector<Group>> with_rows_unrolled(const Group& group, std::vector<Buffer>& buffers,
                                                      const Device& device, Facts& facts);
+/// A large group with an access that it would gather or scatter, as a transposing copy and the rest.
+std::optional<std::vector<Group>> with_turned_copy(const Group& group, std::vector<Buffer>& buffers,
+                                                   const Device& device, Facts& facts);
 
 /// Where a kernel leaves its partial column sums: for each such term, `rows` rows of the reduced axes.
 struct ColumnPartials {

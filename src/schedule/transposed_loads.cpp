@@ -1,4 +1,4 @@
-// Finding the loads whose layout disagrees with their group's.
+// Finding the accesses whose layout disagrees with their group's.
 
 #include "fuse/axes.h"
 #include "schedule/skeletons.h"
@@ -9,19 +9,33 @@ namespace {
 
 /// An inner axis shorter than this gathers from so few streams that the cache keeps up.
 constexpr int kLeastTransposedExtent = 8;
+/// Up to this stride, a run of loads still uses enough of each line.
+constexpr int kMostRunStride = 4;
 
 }  // namespace
 
-std::optional<int> transposed_axis(const Group& group, const Access& access, Facts& facts) {
+bool has_near_lanes(const Group& group, const Access& access) {
+  const Size step = step_along(group, access.address, count(group.axes) - 1);
+  return step == 0 || is_near(step) || is_near(-step);
+}
+
+std::optional<int> crossing_axis(const Group& group, const Access& access, Facts& facts) {
   const int inner = count(group.axes) - 1;
-  if (inner < 1 || access.is_store || !is_plain(group.terms[access.id])) return std::nullopt;
-  const std::optional<Size> stride = stride_of(access.address, inner);
-  if (!stride || *stride == 0 || *stride == 1 || facts.ceiling(group.axes[inner].extent) < kLeastTransposedExtent)
-    return std::nullopt;
-  for (int axis = 0; axis < inner; ++axis) {
-    if (stride_of(access.address, axis) == Size(1)) return axis;
+  if (inner < 1) return std::nullopt;
+  const Size step = step_along(group, access.address, inner);
+  if (step == 0 || step == 1 || step == -1) return std::nullopt;
+  for (int run = 1; run <= (has_near_lanes(group, access) ? 1 : kMostRunStride); ++run) {
+    for (int axis = 0; axis < inner; ++axis) {
+      const std::optional<Size> stride = stride_of(access.address, axis);
+      if (stride != Size(run) && stride != Size(-run)) continue;
+      return facts.ceiling(group.axes[inner].extent) >= kLeastTransposedExtent ? std::optional(axis) : std::nullopt;
+    }
   }
   return std::nullopt;
+}
+
+std::optional<int> transposed_axis(const Group& group, const Access& access, Facts& facts) {
+  return access.is_store ? std::nullopt : crossing_axis(group, access, facts);
 }
 
 Group with_long_transposed_axis(const Group& group, Facts& facts) {

@@ -34,6 +34,14 @@ def cross_entropy(x):
     return F.cross_entropy(x.float(), target, ignore_index=2)
 
 
+def class_token(patches, token, positions):
+    return torch.cat([token.expand(len(patches), -1, -1), patches.mT], 1) + positions
+
+
+def gathered_transposed(table, scores):
+    return table.gather(0, (scores > 0).long() * 7).t().contiguous()
+
+
 # What the tiny GPU's schedule must say, the function, its dtype, whether to take gradients, and the shapes.
 PATHS = {
     "lanes": (r"rows, \d threads each.*registers", softmax, BF16, False, (301, 32)),
@@ -71,6 +79,21 @@ PATHS = {
     "odd_transposed": ("transposed in", lambda x: x.transpose(1, 2).contiguous(), F32, False, (3, 45, 67)),
     "even_transposed": ("transposed in 14 x 69", lambda x: x.mT.contiguous(), BF16, False, (9, 69, 26)),
     "small_transposed": (r"in \d+ x 16 x 16 tiles", lambda x: x.mT.contiguous(), BF16, False, (101, 12, 16)),
+    "narrowed_transposed": (
+        "^[^\n]*transposed in[^\n]*$",
+        lambda x: x.t().bfloat16().contiguous(),
+        F32,
+        False,
+        (70, 99),
+    ),
+    "transposed_sum": ("transposed in", lambda x, y: (x + y).t().contiguous(), BF16, False, (70, 99), (70, 99)),
+    "transposed_pieces": ("transposed in", class_token, F32, False, (9, 40, 49), (1, 1, 40), (50, 40)),
+    "rolled_transposed": ("transposed in", lambda x, y: x.t().roll(5, 1) + y, BF16, True, (70, 99), (99, 70)),
+    "turned_left": ("transposed in", lambda x: x[:, ::2].rot90().contiguous(), F32, False, (70, 198)),
+    "gathered_transposed": ("transposed in", gathered_transposed, F32, False, (50, 70), (99, 70)),
+    "turned_load": (r"transposed in.*\nrows", lambda x, y: (x * y.t()).sum(), F32, False, (70, 99), (99, 70)),
+    "turned_store": (r"scan.*\n.*transposed in", lambda x: x.t().cumsum(0), F32, False, (70, 99)),
+    "turned_table": (r"transposed in.*\npointwise, \d", lambda x, y: x + y.t(), F32, False, (9, 20, 31), (31, 20)),
     "scan": ("scan along rows", lambda x: x.tanh().cumsum(1) * 2, F32, True, (30, 2001)),
     "short_scan": ("scan along rows.*staged", lambda x: x.cumprod(1), F32, False, (700, 7)),
     "shared_scan": ("scan along rows.*several blocks", lambda x: (x > 0).cumsum(1), F32, False, (2, 70001)),
