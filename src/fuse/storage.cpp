@@ -1,6 +1,8 @@
 #include "fuse/storage.h"
 
 #include <map>
+#include <numeric>
+#include <ranges>
 
 #include "base/index.h"
 #include "base/scalar.h"
@@ -20,6 +22,8 @@ constexpr int kCheapToRepeat = 48;
 constexpr int kCheapToBroadcast = 6;
 /// The users of a masked value mostly read what the mask comes from anyway, so storing it must save clearly more.
 constexpr double kMaskedMargin = 1.25;
+/// Up to this many loads for each element, shifted views of one tensor cost no more than reading it once.
+constexpr int kMostShiftedLoads = 6;
 constexpr int kRandomInstructions = 12;
 /// Instructions, summed over all elements, that take about as long as launching another kernel.
 constexpr double kWorthALaunch = 2e7;
@@ -32,7 +36,8 @@ struct Cone {
   };
 
   std::map<std::size_t, Part> parts;
-  double reduction_results = 0;  // the elements of the largest reduction that it reads
+  std::map<NodeId, double> sources;  // the bytes of each stored value that it reads
+  double reduction_results = 0;      // the elements of the largest reduction that it reads
   bool is_uniform = false;
 
   Part total() const {
@@ -40,6 +45,10 @@ struct Cone {
     for (const auto& [key, part] : parts)
       sum = {sum.instructions + part.instructions, sum.loaded_bytes + part.loaded_bytes};
     return sum;
+  }
+  double source_bytes() const {
+    const auto sizes = std::views::values(sources);
+    return std::accumulate(sizes.begin(), sizes.end(), 0.0);
   }
   int loads() const {
     return static_cast<int>(
@@ -74,7 +83,9 @@ class Chooser {
         store(id);
       } else {
         cones_[id] = cone_of(id);
-        if (demands_[id].steps_to_narrowing == 0 && (cones_[id].is_too_large() || is_cheaper_stored(id))) store(id);
+        if (demands_[id].steps_to_narrowing == 0 &&
+            (cones_[id].is_too_large() || narrows_a_scan(node) || is_cheaper_stored(id)))
+          store(id);
       }
       for (const NodeId operand : node.operands) {
         if (--uses_left[operand] == 0) cones_[operand] = {};
@@ -137,6 +148,7 @@ class Chooser {
       for (const auto& [key, part] : cones_[operand].parts) {
         cone.parts[moves ? hash_all(key, id) : key] = {part.instructions, part.loaded_bytes * share};
       }
+      cone.sources.insert(cones_[operand].sources.begin(), cones_[operand].sources.end());
       cone.reduction_results = std::max(cone.reduction_results, cones_[operand].reduction_results);
     }
     // A thread works out what is the same everywhere once, however many elements it handles.
@@ -149,6 +161,12 @@ class Chooser {
     return cone;
   }
 
+  /// A scan's result may have to go through memory, and then should do so in its narrow form.
+  bool narrows_a_scan(const Node& node) const {
+    return node.op == Op::cast && graph_[node.operands[0]].op == Op::scan &&
+           demands_[node.operands[0]].steps_to_narrowing > 0;
+  }
+
   bool follows_reduction(NodeId id) { return cones_[id].reduction_results == elements(id); }
 
   bool is_cheaper_stored(NodeId id) {
@@ -159,13 +177,15 @@ class Chooser {
     if (demand.is_reduced && follows_reduction(id) && cones_[id].loads() > 2) return true;
     if (repeats <= 1) return false;
     if (elements(id) == 1 && !follows_reduction(id)) return cones_[id].parts.size() > kMostScalarNodes;
-    const auto [instructions, loaded_bytes] = cones_[id].total();
+    auto [instructions, loaded_bytes] = cones_[id].total();
     if (repeats > demand.users) {
       // The reduction's own kernel can compute it once for each row.
       if (follows_reduction(id)) return true;
       const bool is_negligible = demand.users <= 2 && demand.elements * instructions < kWorthALaunch;
       return !is_negligible && (instructions > kCheapToBroadcast || cones_[id].loads() > 2);
     }
+    if (cones_[id].loads() * demand.users <= kMostShiftedLoads)
+      loaded_bytes = std::min(loaded_bytes, cones_[id].source_bytes());
     // Storing costs a write and a read, or only the read if the value is written anyway.
     const double stored_bytes = elements(id) * bytes(graph_[id].type.dtype) * (demand.is_materialized ? 1 : 2);
     const bool is_masked = graph_[id].op == Op::apply && graph_[id].function == static_cast<int>(ScalarOp::select);
@@ -175,10 +195,9 @@ class Chooser {
   void store(NodeId id) {
     stored_[id] = true;
     const bool is_per_row = graph_[id].op == Op::reduce || follows_reduction(id);
+    const double size = elements(id) > 1 ? elements(id) * bytes(graph_[id].type.dtype) : 0;
     cones_[id] = {
-        {{static_cast<std::size_t>(id), {0, elements(id) > 1 ? elements(id) * bytes(graph_[id].type.dtype) : 0}}},
-        is_per_row ? elements(id) : 0,
-        elements(id) == 1};
+        {{static_cast<std::size_t>(id), {0, size}}}, {{id, size}}, is_per_row ? elements(id) : 0, elements(id) == 1};
   }
 
   const Graph& graph_;

@@ -91,7 +91,14 @@ Value index_put(Value x, const std::vector<MaybeValue>& indices, Value updates, 
 
 Value take_along_axis(Value x, Value indices, int axis) { return gather(x, along_axis(x, indices, axis)); }
 Value put_along_axis(Value x, Value indices, Value updates, int axis) {
-  return scatter(x, along_axis(x, indices, axis), updates);
+  const Coordinates at = along_axis(x, indices, axis);
+  Shape one_in_each_row = x.shape();
+  if (x.rank() > 0) one_in_each_row[wrap_axis(axis, x.rank())] = 1;
+  const bool is_one_hot = x.rank() > 0 && (*x.graph)[x.id].op == Op::constant && indices.shape() == one_in_each_row;
+  if (!is_one_hot || updates.dtype() != x.dtype() || updates.rank() > x.rank()) return scatter(x, at, updates);
+  // One-hot rows need no memory, so their users can compute them. The gather checks the indices.
+  const Value positions = iota(*x.graph, x.shape(), wrap_axis(axis, x.rank()), x.place());
+  return where(equal(positions, gather(positions, at)), broadcast_to(updates, at.shape), x);
 }
 
 Value masked_scatter(Value x, Value mask, Value source) {

@@ -122,3 +122,46 @@ def test_norm_backward_reads_its_inputs_once(target):
     x, weight, bias = target.randn(300, 64, grad=True), target.randn(64, grad=True), target.randn(64, grad=True)
     report = target.check(lambda x, w, b: F.layer_norm(x, (64,), w, b), x, weight, bias, kernels=3)
     assert "with column sums" in report.kernels[1].schedule
+
+
+PICKS = {
+    "gather": lambda x, t: x.log_softmax(-1).gather(-1, t[:, None]),
+    "index": lambda x, t: x.log_softmax(-1)[torch.arange(len(t), device=t.device), t - 300],
+    "max": lambda x, t: x.sin().max(-1).values,
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize("name", PICKS)
+def test_the_gradient_of_one_element_in_each_row_is_one_kernel(name, dynamic, target):
+    x, picks = target.randn(41, 300, grad=True), torch.randint(300, (41,), device=target.device)
+    report = target.check(PICKS[name], x, picks, dynamic=dynamic)
+    assert sum(kernel.bytes for kernel in report.kernels) < 4.2 * x.nbytes
+    assert report.kernels[-1].schedule.startswith("pointwise")
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int32, torch.bool])
+def test_a_scatter_adds_in_a_kernel_only_where_it_cannot_collide(dtype, target):
+    x, updates = (target.randn(9, 30) * 3).to(dtype), (target.randn(9, 30) * 3).to(dtype)
+    target.check(lambda x, i, u: x.scatter_add(0, i, u), x, torch.randint(9, (1, 20), device=target.device), updates)
+    repeated = torch.zeros(2, 20, dtype=torch.int64, device=target.device)
+    report = braze.explain(lambda x, i, u: x.scatter_add(0, i, u), x, repeated, updates, options=target.options)
+    assert ["accumulates" in call.reason for call in report.library_calls] == [True]
+
+
+@pytest.mark.parametrize("scatter", [torch.scatter, torch.scatter_add])
+@pytest.mark.parametrize("index", [-1, 5])
+def test_a_one_hot_row_checks_its_index(scatter, index):
+    fn = Target("cpu").compile(lambda i, u: scatter(torch.zeros(2, 5), 1, i, u).sum(1))
+    with pytest.raises(IndexError):
+        fn(torch.tensor([[0], [index]]), torch.ones(2, 1))
+
+
+def test_a_difference_of_differences_is_one_kernel(target):
+    target.check(lambda x: x.diff().tanh().diff(), target.randn(50, 300), kernels=1)
+
+
+def test_a_scan_goes_through_memory_in_its_narrow_form(target):
+    x = target.randn(50, 300).round().bfloat16()
+    report = target.check(lambda x: x.clamp(-1, 1).cumsum(1).flip(1), x)
+    assert sum(kernel.bytes for kernel in report.kernels) <= 4 * x.nbytes

@@ -1,4 +1,4 @@
-"""Gathers, and scatters that overwrite. Scatters that accumulate are library calls."""
+"""Gathers and scatters. A scatter that may add to one element twice is a library call."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,7 @@ from braze._sizes import UnsupportedError
 
 Indices = Sequence[Value | None]
 MASKS = (DType.bool, DType.u8)
+MAY_COLLIDE = "a scatter that accumulates needs atomics or a sort"
 
 
 def along(x: Value, dim: int, index: Value) -> tuple[Value, list[Value | None]]:
@@ -49,9 +50,15 @@ def index_put(call: Call, x: Value, indices: Indices, values: Value, accumulate:
         return b.where(b.cast(mask, DType.bool), call.value(values), x)
     if masks:
         raise UnsupportedError("which value goes where depends on a mask's values")
-    if accumulate:
-        raise UnsupportedError("a scatter that accumulates needs atomics or a sort")
-    return b.index_put(x, indices, call.value(values), True)
+    if not accumulate:
+        return b.index_put(x, indices, call.value(values), True)
+    rows, columns = indices if len(indices) == x.rank == 2 else (None, None)
+    if rows is None or columns is None or rows.op != "iota" or not rows.shape == columns.shape == x.shape[:1]:
+        raise UnsupportedError(MAY_COLLIDE)
+    columns = b.cast(columns, DType.i64)
+    columns = b.where(columns < 0, columns + call.value(x.extent(1), DType.i64), columns)
+    added = b.broadcast_to(call.value(values), columns.shape)
+    return scatter_add(call, x, 1, b.unsqueeze(columns, 1), b.unsqueeze(added, 1))
 
 
 @lowers(aten.index_copy.default)
@@ -64,14 +71,24 @@ def index_fill(call: Call, x: Value, dim: int, indices: Value, value: Operand) -
     return b.index_put(*along(x, dim, indices), call.value(value), True)
 
 
+def part_for(indices: Value, source: Value) -> Value:
+    for axis in range(min(source.rank, indices.rank)):
+        source = b.slice(source, axis, Size(0), indices.extent(axis), Size(1))
+    return source
+
+
 @lowers(aten.scatter.src, aten.scatter.value)
 def scatter(call: Call, x: Value, dim: int, indices: Value, source: Operand) -> Value:
     if Size(0) in indices.shape:
         return x
-    updates = call.value(source)
-    for axis in range(min(updates.rank, indices.rank)):
-        updates = b.slice(updates, axis, Size(0), indices.extent(axis), Size(1))
-    return b.put_along_axis(x, indices, updates, dim)
+    return b.put_along_axis(x, indices, part_for(indices, call.value(source)), dim)
+
+
+@lowers(aten.scatter_add.default)
+def scatter_add(call: Call, x: Value, dim: int, indices: Value, source: Value) -> Value:
+    if indices.rank == 0 or x.rank == 0 or Size(0) in indices.shape or indices.extent(dim) != Size(1):
+        raise UnsupportedError(MAY_COLLIDE)
+    return b.put_along_axis(x, indices, b.take_along_axis(x, indices, dim) + part_for(indices, source), dim)
 
 
 @lowers(aten.diagonal_scatter.default)
