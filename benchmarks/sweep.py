@@ -101,10 +101,12 @@ def transposed(fn):
     return build
 
 
-def classification(rng, dtype):
-    rows, columns = matrix(rng, dtype)
-    logits = (Arg((rows, columns), dtype), Arg((rows,), torch.int64, columns))
-    return lambda x, target: F.cross_entropy(x.float(), target), logits, True
+def classification(fn):
+    def build(rng, dtype):
+        rows, columns = matrix(rng, dtype)
+        return fn, (Arg((rows, columns), dtype), Arg((rows,), torch.int64, columns)), True
+
+    return build
 
 
 PROGRAMS = {
@@ -130,7 +132,7 @@ PROGRAMS = {
     "layer_norm": with_weights(layer_norm, 1, 2),
     "layer_norm_train": with_weights(layer_norm, 1, 2, train=True),
     "bias_silu_train": with_weights(lambda x, bias: F.silu(x + bias), 1, 1, train=True),
-    "cross_entropy_train": classification,
+    "cross_entropy_train": classification(lambda x, target: F.cross_entropy(x.float(), target)),
     "transposed": transposed(torch.mul),
     "channel_sums": images(lambda x: x.sum((0, 2, 3)), 0),
     "batch_norm_train": images(batch_norm_relu, 2, train=True),
@@ -159,6 +161,9 @@ PROGRAMS = {
     "channel_norm": images(channel_norm, 2),
     "squeeze_excite": images(lambda x: x * x.mean((2, 3), True).sigmoid(), 0),
     "group_norm_train": images(lambda x, weight, bias: F.group_norm(x, 4, weight, bias), 2, train=True),
+    "add_then_transpose": with_weights(lambda a, b: (a + b).t().contiguous(), 2, 0),
+    "pad_swapped": volumes(lambda x: F.pad(x.mT, (3, 0)).contiguous()),
+    "chosen_train": classification(lambda x, chosen: x.float().log_softmax(-1).gather(1, chosen[:, None])),
 }
 
 

@@ -134,9 +134,22 @@ Value ready_to_read(Value x, const Poolings& axes) {
   return std::ranges::any_of(axes, &Pooling::overlaps) ? computed_once(x) : x;
 }
 
-/// Large windows that overlap are best summed along one axis after another, which shares their partial sums.
-bool sums_by_axis(const Poolings& axes) {
-  return std::ranges::any_of(axes, &Pooling::overlaps) && !is_unrolled(product(map(axes, std::mem_fn(&Pooling::span))));
+Size area(const Poolings& axes) { return product(map(axes, std::mem_fn(&Pooling::span))); }
+
+/// Large windows that overlap are best taken along one axis after another, which shares their partial results.
+bool goes_by_axis(const Poolings& axes) {
+  return axes.size() > 1 && std::ranges::any_of(axes, &Pooling::overlaps) && !is_unrolled(area(axes));
+}
+
+/// The sums of a small window are sooner added up again than stored.
+Value between_axes(Value sums, const Poolings& axes) {
+  constexpr int kMostRepeatedTaps = 25;
+  return provably_nonnegative(kMostRepeatedTaps - area(axes)) ? sums : materialize(sums);
+}
+
+/// More than any offset along the axes from `first` on.
+Size radix_from(const Poolings& axes, int first) {
+  return product(map(std::span(axes).subspan(first), std::mem_fn(&Pooling::radix)));
 }
 
 /// One number from a table for each axis, as digits in the base that `radix` gives.
@@ -158,25 +171,30 @@ DType narrowest_below(const Size& limit) {
   return limit.offset() > (1 << 8) ? DType::i16 : DType::u8;
 }
 
-/// Gives pooled values an axis of one tap after each of their last axes.
-Value beside_taps(Value pooled, int axes) {
-  for (int i = 0; i < axes; ++i) pooled = unsqueeze(pooled, -1 - 2 * i);
-  return pooled;
-}
+DType counting_below(const Size& limit) { return narrowest_below(limit) == DType::i64 ? DType::i64 : DType::i32; }
 
-Value offsets_of_maxima(Value taps, Value maxima, const Poolings& axes) {
-  const Size limit = product(map(axes, std::mem_fn(&Pooling::radix)));
-  const DType narrow = narrowest_below(limit);
-  const Value offset = cast(flat_offsets(axes, &Pooling::elements), narrow == DType::i64 ? narrow : DType::i32);
+struct Peaks {
+  Value values, offsets;
+};
+
+/// Each window's maximum, and the offset of the first such tap or of its last NaN. Offsets are below `limit`.
+Peaks find_peaks(Value taps, Value offset, Value is_inside, const Size& limit, const Axes& axes) {
+  const Value maxima = combine_taps(ReduceOp::max, widen(taps), axes);
+  Value peak = maxima;
+  for (const int axis : std::views::reverse(axes)) peak = unsqueeze(peak, axis);
+  offset = cast(offset, counting_below(limit));
   const Value top = number(taps, limit, offset.dtype());
-  const Value inside = full(*taps.graph, {DType::boolean, map(axes, std::mem_fn(&Pooling::extent)), taps.place()}, 1);
   // The highest rank wins. NaNs rank by their offset, maxima by its negative, and padding not at all.
-  const Value rank_if_equal = where(read(inside, axes, &Pooling::elements, 0), -offset, -top);
-  const Value peak = beside_taps(maxima, count(axes));
   const auto rank = [&](const Values& tap) {
     return where(is_nan(tap[0]), tap[1], where(equal(tap[0], peak), tap[2], -top));
   };
-  return cast(abs(combine_taps(ReduceOp::max, {taps, offset, rank_if_equal}, tap_axes(count(axes)), rank)), narrow);
+  const Value best = combine_taps(ReduceOp::max, {widen(taps), offset, where(is_inside, -offset, -top)}, axes, rank);
+  return {cast(maxima, taps.dtype()), cast(abs(best), narrowest_below(limit))};
+}
+
+Value inside_windows(Value model, const Poolings& axes) {
+  const Shape extents = map(axes, std::mem_fn(&Pooling::extent));
+  return read(full(*model.graph, {DType::boolean, extents, model.place()}, 1), axes, &Pooling::elements, 0);
 }
 
 Value indices_from(Value offsets, const Poolings& axes) {
@@ -205,18 +223,61 @@ Number lowest(DType dtype) {
   return identity(ReduceOp::max, dtype).integer;
 }
 
+Peaks peaks_at_once(Value x, const Poolings& axes) {
+  return find_peaks(read(x, axes, &Pooling::elements, lowest(x.dtype())), flat_offsets(axes, &Pooling::elements),
+                    inside_windows(x, axes), radix_from(axes, 0), tap_axes(count(axes)));
+}
+
+/// From the last axis back, so that the first maximum is that of the first row which has one.
+Peaks peaks_by_axis(Value x, const Poolings& axes) {
+  Peaks peaks{x, x};
+  for (int i = count(axes) - 1, later = 0; i >= 0; --i, ++later) {
+    const Taps taps = axes[i].elements();
+    const DType counting = counting_below(radix_from(axes, i));
+    Value offset = along(cast(taps.offset * number(x, radix_from(axes, i + 1)), counting), later);
+    if (later > 0) {
+      peaks = {materialize(peaks.values), materialize(peaks.offsets)};
+      offset = offset + cast(taps.read(peaks.offsets, -1 - later, 0), counting);
+    }
+    peaks = find_peaks(taps.read(peaks.values, -1 - later, lowest(x.dtype())), offset,
+                       along(inside_windows(x, {axes[i]}), later), radix_from(axes, i), {-1 - later});
+  }
+  return peaks;
+}
+
+/// The windows that chose one row all chose the same place in it, so the rest of their offsets goes along too.
+Value hand_back_by_axis(Value gradient, Value offsets, const Poolings& axes) {
+  const DType counting = counting_below(radix_from(axes, 0));
+  for (int i = 0, later = count(axes) - 1; later >= 0; ++i, --later) {
+    if (i > 0) gradient = materialize(gradient), offsets = materialize(offsets);
+    const Taps taps = axes[i].holders();
+    const Value radix = number(gradient, radix_from(axes, i + 1), counting);
+    const Values operands{taps.read(gradient, -1 - later, 0), taps.read(offsets, -1 - later, 0),
+                          along(cast(taps.offset, counting) * radix, later)};
+    const auto rest = [&](const Values& tap) { return cast(tap[1], counting) - tap[2]; };
+    const auto if_chosen = [&](const Values& tap, Value x) {
+      return where((rest(tap) >= 0) & (rest(tap) < radix), x, 0);
+    };
+    const auto share = [&](const Values& tap) { return if_chosen(tap, widen(tap[0])); };
+    const auto place = [&](const Values& tap) { return if_chosen(tap, rest(tap)); };
+    gradient = combine_taps(ReduceOp::sum, operands, {-1 - later}, share);
+    offsets = cast(combine_taps(ReduceOp::max, operands, {-1 - later}, place), offsets.dtype());
+  }
+  return gradient;
+}
+
 }  // namespace
 
 Maxima max_pool(Value x, const Windows& windows) {
   const Poolings axes = poolings(x, x.shape(), windows);
-  const Value taps = widen(read(ready_to_read(x, axes), axes, &Pooling::elements, lowest(x.dtype())));
-  const Value maxima = combine_taps(ReduceOp::max, taps, tap_axes(count(axes)));
-  const Value offsets = offsets_of_maxima(taps, maxima, axes);
-  return {cast(maxima, x.dtype()), indices_from(offsets, axes), offsets};
+  const Peaks peaks = (goes_by_axis(axes) ? peaks_by_axis : peaks_at_once)(ready_to_read(x, axes), axes);
+  return {peaks.values, indices_from(peaks.offsets, axes), peaks.offsets};
 }
 
 Value max_pool_backward(Value gradient, Value chosen, bool are_offsets, const Shape& shape, const Windows& windows) {
   const Poolings axes = poolings(gradient, shape, windows);
+  if (are_offsets && goes_by_axis(axes))
+    return cast(hand_back_by_axis(ready_to_read(gradient, axes), chosen, axes), gradient.dtype());
   const auto position = [&](const Pooling& axis) { return unsqueeze(ramp(gradient, axis.extent()), 1); };
   const Value own =
       are_offsets ? flat_offsets(axes, &Pooling::holders) : flatten(axes, position, std::mem_fn(&Pooling::extent));
@@ -229,9 +290,11 @@ Value max_pool_backward(Value gradient, Value chosen, bool are_offsets, const Sh
 Value average_pool(Value x, const Windows& windows, const Divisor& divisor) {
   const Poolings axes = poolings(x, x.shape(), windows);
   Value sums = ready_to_read(x, axes);
-  if (sums_by_axis(axes)) {
-    for (int i = 0; i < count(axes); ++i)
+  if (goes_by_axis(axes)) {
+    for (int i = 0; i < count(axes); ++i) {
+      if (i > 0) sums = between_axes(sums, axes);
       sums = combine_taps(ReduceOp::sum, widen(axes[i].elements().read(sums, i - count(axes), 0)), {i - count(axes)});
+    }
   } else {
     sums = combine_taps(ReduceOp::sum, widen(read(sums, axes, &Pooling::elements, 0)), tap_axes(count(axes)));
   }
@@ -240,10 +303,11 @@ Value average_pool(Value x, const Windows& windows, const Divisor& divisor) {
 
 Value average_pool_backward(Value gradient, const Shape& shape, const Windows& windows, const Divisor& divisor) {
   const Poolings axes = poolings(gradient, shape, windows);
-  const bool by_axis = sums_by_axis(axes);
+  const bool by_axis = goes_by_axis(axes);
   Value shares = divided(widen(ready_to_read(gradient, axes)), gradient.dtype(), axes, divisor);
   for (int i = count(axes) - 1, later = 0; i >= 0; --i, later += by_axis ? 1 : 2) {
     const Taps taps = axes[i].holders();
+    if (by_axis && later > 0) shares = between_axes(shares, axes);
     shares = taps.read(shares, -1 - later, 0);
     if (!axes[i].always_holds()) shares = where(along(taps.offset < number(shares, axes[i].span()), later), shares, 0);
     if (by_axis) shares = combine_taps(ReduceOp::sum, shares, {-1 - later});

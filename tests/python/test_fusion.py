@@ -127,6 +127,7 @@ def test_norm_backward_reads_its_inputs_once(target):
 PICKS = {
     "gather": lambda x, t: x.log_softmax(-1).gather(-1, t[:, None]),
     "index": lambda x, t: x.log_softmax(-1)[torch.arange(len(t), device=t.device), t - 300],
+    "token": lambda x, t: x.view(-1, 30, 10).sin()[torch.arange(len(t), device=t.device), t // 10],
     "max": lambda x, t: x.sin().max(-1).values,
 }
 

@@ -37,7 +37,7 @@ def test_windows_and_their_gradients_are_fused(name, target):
     target.check(POOLS[name], x.contiguous(memory_format=layout).requires_grad_(), dynamic=target.name == "tiny")
 
 
-@pytest.mark.parametrize("window", [(3, 2, 1), (5, 1, 2)])
+@pytest.mark.parametrize("window", [(3, 2, 1), (5, 1, 2), ((4, 6), (3, 2), 2, (2, 1), True)])
 def test_max_pool_picks_eagers_element_among_ties_infinities_and_nans(window, target):
     x = torch.tensor([-torch.inf] * 12 + [1, 1, torch.nan])[torch.randint(15, (2, 4, 12, 12))]
     x = x.to(target.device).requires_grad_()
@@ -57,6 +57,13 @@ def test_max_pool_saves_one_byte_for_each_result(target):
     y.backward(y.detach())
     assert [(t.dtype, t.shape) for t in saved] == [(torch.uint8, y.shape)]
     assert (len(report.kernels), report.library_calls) == (2, []), report
+
+
+@pytest.mark.parametrize("pool", [F.max_pool2d, F.avg_pool2d])
+def test_the_traffic_of_a_large_window_does_not_grow_with_it(pool, target):
+    x = target.randn(2, 4, 20, 20, grad=True)
+    report = target.check(lambda x: pool(x, 13, 1, 6), x)
+    assert sum(kernel.bytes for kernel in report.kernels) <= 10 * x.nbytes
 
 
 def test_interpolation_is_fused_inside_a_checkpoint(target):

@@ -52,13 +52,14 @@ def index_put(call: Call, x: Value, indices: Indices, values: Value, accumulate:
         raise UnsupportedError("which value goes where depends on a mask's values")
     if not accumulate:
         return b.index_put(x, indices, call.value(values), True)
-    rows, columns = indices if len(indices) == x.rank == 2 else (None, None)
+    rows, columns = indices if len(indices) == 2 else (None, None)
     if rows is None or columns is None or rows.op != "iota" or not rows.shape == columns.shape == x.shape[:1]:
         raise UnsupportedError(MAY_COLLIDE)
     columns = b.cast(columns, DType.i64)
     columns = b.where(columns < 0, columns + call.value(x.extent(1), DType.i64), columns)
-    added = b.broadcast_to(call.value(values), columns.shape)
-    return scatter_add(call, x, 1, b.unsqueeze(columns, 1), b.unsqueeze(added, 1))
+    added = b.unsqueeze(b.broadcast_to(call.value(values), [x.extent(0), *x.shape[2:]]), 1)
+    columns = b.reshape(columns, [x.extent(0), *[Size(1)] * (x.rank - 1)])
+    return scatter_add(call, x, 1, b.broadcast_to(columns, added.shape), added)
 
 
 @lowers(aten.index_copy.default)
