@@ -44,8 +44,9 @@ Group with_long_transposed_axis(const Group& group, Facts& facts) {
   for (const Access& access : major_accesses(group, facts)) {
     const std::optional<int> axis = transposed_axis(group, access, facts);
     if (!axis || facts.ceiling(group.axes[*axis].extent) >= kLongEnough) continue;
+    const Size run = stride_of(access.address, *axis).value() * group.axes[*axis].extent;
     for (int outer = 0; outer + 1 < count(group.axes); ++outer) {
-      if (stride_of(access.address, outer) == group.axes[*axis].extent) return merge_axes(group, outer, *axis);
+      if (outer != *axis && stride_of(access.address, outer) == run) return merge_axes(group, outer, *axis);
     }
   }
   return group;

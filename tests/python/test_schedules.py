@@ -90,6 +90,7 @@ PATHS = {
     "transposed_pieces": ("transposed in", class_token, F32, False, (9, 40, 49), (1, 1, 40), (50, 40)),
     "rolled_transposed": ("transposed in", lambda x, y: x.t().roll(5, 1) + y, BF16, True, (70, 99), (99, 70)),
     "turned_left": ("transposed in", lambda x: x[:, ::2].rot90().contiguous(), F32, False, (70, 198)),
+    "stepped_pairs": ("transposed in", lambda x: x[..., ::2].permute(1, 2, 0).contiguous(), F32, False, (99, 8, 4)),
     "gathered_transposed": ("transposed in", gathered_transposed, F32, False, (50, 70), (99, 70)),
     "turned_load": (r"transposed in.*\nrows", lambda x, y: (x * y.t()).sum(), F32, False, (70, 99), (99, 70)),
     "turned_store": (r"scan.*\n.*transposed in", lambda x: x.t().cumsum(0), F32, False, (70, 99)),
