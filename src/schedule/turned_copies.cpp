@@ -21,20 +21,23 @@ std::vector<Access> untiled_accesses(const Group& group, Facts& facts) {
   return untiled;
 }
 
-/// Whether neighbouring lanes or threads take neighbouring rows, and so suit an access that runs across those.
-bool runs_across_rows(const Group& group, const Device& device, Facts& facts) {
-  if (!group.axes.back().reduced) return false;
+/// Whether the kernel soon uses the whole of each line, although the access is consecutive along `axis`.
+bool suits_kernel(const Group& group, const Access& access, int axis, const Device& device, Facts& facts) {
+  const bool along_rows = group.axes.back().reduced;
+  const std::vector<int> others = group.axes_where(!along_rows);
+  if (others.empty() || axis != others.back()) return false;
+  // Down columns, a GPU's block takes neighbouring rows at once. Only a small table is still worth turning.
+  if (!along_rows) return device.is_gpu && !access.is_store && contains(major_accesses(group, facts), access);
+  // Short rows lie side by side, in a warp or in the lanes.
   return device.is_gpu ? choose_tiling(group, device, facts).team <= kCrossedTeam
                        : !choose_cpu_tiling(group, device, facts).along_rows;
 }
 
 bool is_worth_a_copy(const Group& group, const Access& access, const Device& device, Facts& facts) {
   const std::optional<int> axis = crossing_axis(group, access, facts);
-  if (!axis || has_near_lanes(group, access) ||
-      footprint(group, major_accesses(group, facts)[0], facts) <= device.bytes_per_us * device.launch_us)
-    return false;
-  const std::vector<int> kept = group.axes_where(false);
-  return kept.empty() || *axis != kept.back() || !runs_across_rows(group, device, facts);
+  return axis && !has_near_lanes(group, access) &&
+         footprint(group, major_accesses(group, facts)[0], facts) > device.bytes_per_us * device.launch_us &&
+         !suits_kernel(group, access, *axis, device, facts);
 }
 
 /// The axes along which an access moves. Nothing if its elements, or which of them exist, depend on anything else.

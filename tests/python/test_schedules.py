@@ -63,6 +63,7 @@ PATHS = {
     "long_ribbons": ("^columns.*shared memory", lambda x: x - x.mean(1, True), F32, False, (21, 999, 2)),
     "wide_ribbons": ("^columns, 8 threads each.*shared", lambda x: x.softmax(1), BF16, False, (21, 150, 15)),
     "crossed": ("^rows, 8 threads each", lambda x, y: (x * y.t()).sum(1), F32, False, (70, 333), (333, 70)),
+    "crossed_columns": ("^columns[^\n]*$", lambda x, y: (x * y.t()).sum(0), F32, False, (333, 72), (72, 333)),
     "planes": ("^pointwise, . x", lambda x: x.transpose(0, 1).contiguous(), BF16, False, (999, 3, 5)),
     "column_sums": ("with column sums", layer_norm, BF16, True, (333, 256), (256,)),
     "odd_column_sums": ("aligned windows.*column sums", layer_norm, BF16, True, (333, 101), (101,)),
