@@ -15,7 +15,7 @@ TEMPLATE = """# Ops
 
 These are the ops that braze fuses, by their names in ATen. Many functions, such as `linear`, `kl_div` or
 `layer_norm`, are made of them before braze sees the graph. Any other op is a call into PyTorch, and so is a form of
-these that no kernel can compute, such as an `index_put` that accumulates. `braze.explain` gives the reason for each.
+these that no kernel can compute, such as a scatter that may add twice to one place. `braze.explain` says why.
 
 {sections}
 ## How they are checked
